@@ -154,21 +154,6 @@ func (c *Controller) Drain() {
 	c.workers.Wait()
 }
 
-// DrainUntil is Drain that gives up when grace ends. It reports whether the work ended first.
-func (c *Controller) DrainUntil(grace context.Context) bool {
-	drained := make(chan struct{})
-	go func() {
-		defer close(drained)
-		c.Drain()
-	}()
-	select {
-	case <-drained:
-		return true
-	case <-grace.Done():
-		return false
-	}
-}
-
 func (c *Controller) startWorkers(ctx context.Context) {
 	c.stopping.Lock()
 	defer c.stopping.Unlock()

@@ -11,7 +11,6 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/session"
 	"github.com/gcelb/gcelb/gce/internal/status"
 	"github.com/gcelb/gcelb/internal/admin"
-	"github.com/gcelb/gcelb/internal/published"
 )
 
 // Administer is how the gcelb command reaches the controller's planner. Its types are internal to
@@ -34,7 +33,3 @@ func Administer(kube kubernetes.Interface, settings admin.Settings, options flag
 		status.Tracer{Connector: c},
 	}
 }
-
-// ShareableConf is how gcelb's controllers get the gce.conf that they publish for the gcelb command.
-// Its type is internal to this module, and may change.
-func ShareableConf(c *Cloud) published.Conf { return c.conf }

@@ -7,7 +7,6 @@ package gce
 import (
 	"context"
 	"io"
-	"net/http"
 	"net/netip"
 	"sync/atomic"
 	"time"
@@ -23,8 +22,8 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/compute"
 	"github.com/gcelb/gcelb/gce/internal/config"
 	"github.com/gcelb/gcelb/gce/internal/provider"
+	"github.com/gcelb/gcelb/internal/private"
 	"github.com/gcelb/gcelb/internal/published"
-	"github.com/gcelb/gcelb/internal/reconcile"
 	"github.com/gcelb/gcelb/internal/xslices"
 )
 
@@ -61,14 +60,6 @@ const zoneTimeout = 8 * time.Second
 // New returns a Cloud for the project that conf, a gce.conf, describes. conf may be nil.
 // It reads the project, its zones and the network, and writes nothing.
 func New(ctx context.Context, conf io.Reader, options flags.LoadBalancers) (*Cloud, error) {
-	return NewWithHTTPClient(ctx, conf, options, nil)
-}
-
-// NewWithHTTPClient is New for a caller who sends Compute Engine's requests with a client of their own.
-// That client must add credentials: those of conf are used only if it is nil.
-func NewWithHTTPClient(
-	ctx context.Context, conf io.Reader, options flags.LoadBalancers, httpClient *http.Client,
-) (*Cloud, error) {
 	file, warnings, err := config.Parse(conf)
 	for _, warning := range warnings {
 		klog.Warning(warning)
@@ -81,6 +72,7 @@ func NewWithHTTPClient(
 		return nil, err
 	}
 	var universe string
+	httpClient := private.HTTPClient(ctx)
 	if httpClient == nil {
 		if universe, err = file.Universe(ctx); err != nil {
 			return nil, err
@@ -108,9 +100,16 @@ func NewWithHTTPClient(
 	}, nil
 }
 
-// Converger is how package controller reaches the load balancers.
+// Converger is how gcelb's own controllers reach what the cloud provider's interface lacks.
 // Its type is internal to this module, and may change.
-func Converger(c *Cloud) reconcile.Reconciler { return c.reconciler }
+func Converger(c *Cloud) private.Cloud { return privateCloud{c.reconciler, c} }
+
+type privateCloud struct {
+	*provider.Reconciler
+	cloud *Cloud
+}
+
+func (p privateCloud) ShareableConf() published.Conf { return p.cloud.conf }
 
 // Attach gives the Cloud its Kubernetes cluster, for as long as ctx lasts. It or Initialize has to
 // be called before anything is done for a Service.

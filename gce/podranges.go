@@ -14,15 +14,12 @@ import (
 // vmIPv6Bits is the length of the IPv6 range that Compute Engine gives an interface.
 const vmIPv6Bits = 96
 
-// VMRanges returns the ranges of the first interface of node's VM that pods could use: its alias IP ranges,
-// and its IPv6 range. For a Node that has no range yet, aliases from the secondary-range-name of gce.conf
-// are the only ones returned, if there are any.
-func (c *Cloud) VMRanges(ctx context.Context, node *v1.Node) ([]netip.Prefix, error) {
+func (p privateCloud) VMRanges(ctx context.Context, node *v1.Node) ([]netip.Prefix, error) {
 	isNew := len(node.Spec.PodCIDRs) == 0
 	if !isNew { // No pod is waiting for the answer.
 		ctx = compute.Background(ctx)
 	}
-	m, err := c.machineOf(ctx, node)
+	m, err := p.cloud.machineOf(ctx, node)
 	if err != nil || len(m.Details.NetworkInterfaces) == 0 {
 		return nil, err
 	}
@@ -37,7 +34,7 @@ func (c *Cloud) VMRanges(ctx context.Context, node *v1.Node) ([]netip.Prefix, er
 		prefix, err := netip.ParsePrefix(alias.IpCidrRange)
 		switch {
 		case err != nil || prefix.IsSingleIP(): // A single address is a floating IP, and has no room for pods.
-		case c.podRangeName != "" && alias.SubnetworkRangeName == c.podRangeName:
+		case p.cloud.podRangeName != "" && alias.SubnetworkRangeName == p.cloud.podRangeName:
 			named = append(named, prefix)
 		default:
 			others = append(others, prefix)

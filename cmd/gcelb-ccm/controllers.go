@@ -16,6 +16,7 @@ import (
 
 	"github.com/gcelb/gcelb/controller"
 	"github.com/gcelb/gcelb/gce"
+	"github.com/gcelb/gcelb/internal/lease"
 )
 
 // The controllers that kubernetes/cloud-provider-gcp adds to the framework's.
@@ -96,7 +97,7 @@ func (s *serviceController) drain(grace context.Context) {
 		return
 	}
 	klog.InfoS("Finishing the changes under way", "gracePeriod", s.options.shutdownGrace)
-	if !c.DrainUntil(grace) {
+	if !lease.Finish(grace, c.Drain) {
 		klog.InfoS("Leaving unfinished changes to the next leader")
 	}
 }

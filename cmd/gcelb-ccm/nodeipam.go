@@ -52,7 +52,7 @@ func (o *options) constructIPAM(
 			Informer: cfg.SharedInformers.Core().V1().Nodes(),
 			Events:   events.NewRecorder(scheme.Scheme, v1.EventSource{Component: "cidrAllocator"}),
 		}
-		allocator, err := ipam.New(ipamConfig, cluster, cloud.(*gce.Cloud))
+		allocator, err := ipam.New(ipamConfig, cluster, gce.Converger(cloud.(*gce.Cloud)))
 		if err != nil {
 			return nil, false, err
 		}

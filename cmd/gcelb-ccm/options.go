@@ -111,7 +111,7 @@ func (o *options) toPublish(cloud *gce.Cloud) published.Settings {
 	return published.Settings{
 		Program: "gcelb-ccm",
 		Flags:   published.FlagValues(o.loadBalancers.AddFlags),
-		Conf:    gce.ShareableConf(cloud),
+		Conf:    gce.Converger(cloud).ShareableConf(),
 		Controllers: published.Controllers{
 			Services: o.runs(names.ServiceLBController),
 			Nodes:    o.runs(names.CloudNodeController) || o.runs(names.CloudNodeLifecycleController),

@@ -53,7 +53,7 @@ func run(stopping context.Context, opts *options) error {
 	published.Publish(leader, published.Settings{
 		Program:     "gcelb-controller",
 		Flags:       published.FlagValues(opts.loadBalancers.AddFlags),
-		Conf:        gce.ShareableConf(cloud),
+		Conf:        gce.Converger(cloud).ShareableConf(),
 		Controllers: published.Controllers{Services: true},
 	})
 
@@ -83,7 +83,7 @@ func lead(stopping context.Context, leader *lease.Lease, cloud *gce.Cloud, kube 
 	}
 	grace, cancel := context.WithTimeout(leading, opts.shutdownGrace)
 	defer cancel()
-	if !c.DrainUntil(grace) {
+	if !lease.Finish(grace, c.Drain) {
 		klog.InfoS("Leaving unfinished changes to the next leader")
 	}
 	leader.Release(grace)

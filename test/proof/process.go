@@ -20,6 +20,7 @@ import (
 	"github.com/gcelb/gcelb/controller"
 	"github.com/gcelb/gcelb/flags"
 	"github.com/gcelb/gcelb/gce"
+	"github.com/gcelb/gcelb/internal/private"
 	"github.com/gcelb/gcelb/test/gcesim"
 )
 
@@ -108,7 +109,7 @@ func (w *World) startAnother() {
 
 func (w *World) run(ctx context.Context, p *process) error {
 	conf := strings.NewReader(w.Sim.GCEConf(endpoint) + w.options.Conf + "\n")
-	cloud, err := gce.NewWithHTTPClient(ctx, conf, w.flags(), &http.Client{Transport: processTransport{w, p}})
+	cloud, err := gce.New(private.WithHTTPClient(ctx, &http.Client{Transport: processTransport{w, p}}), conf, w.flags())
 	if err != nil {
 		return err
 	}

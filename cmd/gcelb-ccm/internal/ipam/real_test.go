@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/gcelb/gcelb/cmd/gcelb-ccm/internal/ipam"
+	"github.com/gcelb/gcelb/gce"
 	"github.com/gcelb/gcelb/test/await"
 	"github.com/gcelb/gcelb/test/cloudtest"
 	"github.com/gcelb/gcelb/test/gcesim"
@@ -55,7 +56,7 @@ func TestWithKubeAPIServerAndTheSimulator(t *testing.T) {
 
 			factory := informers.NewSharedInformerFactory(cloudtest.ControlPlane(t).Client, 0)
 			cluster := ipam.Cluster{Nodes: nodes, Informer: factory.Core().V1().Nodes(), Events: &record.FakeRecorder{}}
-			allocator, err := ipam.New(configOf(t, tc.flags), cluster, p.Cloud)
+			allocator, err := ipam.New(configOf(t, tc.flags), cluster, gce.Converger(p.Cloud))
 			if err != nil {
 				t.Fatal(err)
 			}
