@@ -30,6 +30,6 @@ spec:
       terminationGracePeriodSeconds: 90
       containers:
         - name: shop
-          image: registry.example.com/team/shop
+          image: registry.example.com/team/shop # Yours, which serves HTTP on port 8080.
           lifecycle:
             preStop: {sleep: {seconds: 60}}
