@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/pflag"
@@ -36,14 +37,22 @@ func (o *Options) Load() (config *Config, warnings []string, err error) {
 // override applies the flags that take precedence over the file.
 func (o *Options) override(file *v1alpha1.KubeProxyConfiguration) {
 	flags := o.source
+	// As in kube-proxy, an empty name counts as none.
+	file.HostnameOverride = cmp.Or(flags.HostnameOverride, file.HostnameOverride)
+
+	to, from := &file.Logging, &flags.Logging
 	for name, apply := range map[string]func(){
-		"hostname-override":       func() { file.HostnameOverride = flags.HostnameOverride },
 		"windows-service":         func() { file.WindowsRunAsService = flags.WindowsRunAsService },
 		"forward-healthcheck-vip": func() { file.Winkernel.ForwardHealthCheckVip = flags.Winkernel.ForwardHealthCheckVip },
-		"v":                       func() { file.Logging.Verbosity = flags.Logging.Verbosity },
-		"vmodule":                 func() { file.Logging.VModule = flags.Logging.VModule },
-		"logging-format":          func() { file.Logging.Format = flags.Logging.Format },
-		"log-flush-frequency":     func() { file.Logging.FlushFrequency = flags.Logging.FlushFrequency },
+
+		"v":                         func() { to.Verbosity = from.Verbosity },
+		"vmodule":                   func() { to.VModule = from.VModule },
+		"logging-format":            func() { to.Format = from.Format },
+		"log-flush-frequency":       func() { to.FlushFrequency = from.FlushFrequency },
+		"log-text-split-stream":     func() { to.Options.Text.SplitStream = from.Options.Text.SplitStream },
+		"log-text-info-buffer-size": func() { to.Options.Text.InfoBufferSize = from.Options.Text.InfoBufferSize },
+		"log-json-split-stream":     func() { to.Options.JSON.SplitStream = from.Options.JSON.SplitStream },
+		"log-json-info-buffer-size": func() { to.Options.JSON.InfoBufferSize = from.Options.JSON.InfoBufferSize },
 	} {
 		if o.all.Changed(name) {
 			apply()

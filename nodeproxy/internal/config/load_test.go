@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -13,6 +14,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	_ "k8s.io/component-base/logs/json/register" // for the flags of that format
 	"k8s.io/kube-proxy/config/v1alpha1"
 )
 
@@ -152,6 +155,41 @@ func TestLoad(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A start script passes an empty value when its variable is not set.
+func TestEmptyHostnameOverrideLeavesTheFilesName(t *testing.T) {
+	got, _, err := load("--hostname-override=", configFlag(t, fileHeader+"hostnameOverride: from-the-file"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got.NodeName != "from-the-file" {
+		t.Errorf("got the Node %q, want the one in the file", got.NodeName)
+	}
+}
+
+func TestEveryLoggingFlagOverridesTheFile(t *testing.T) {
+	values := map[string]string{"bool": "true", "duration": "7s", "pattern=N,...": "a=1"}
+	flags := pflag.NewFlagSet("logging", pflag.ContinueOnError)
+	logsapi.AddFlags(logsapi.NewLoggingConfiguration(), flags)
+	if !flags.HasFlags() {
+		t.Fatal("there are no logging flags to try")
+	}
+	flags.VisitAll(func(f *pflag.Flag) {
+		value, known := values[f.Value.Type()]
+		if !known {
+			value = "7"
+		}
+		flag := "--" + f.Name + "=" + value
+		want, _, wantErr := load(flag)
+		got, _, gotErr := load(flag, configFlag(t, fileHeader))
+		if err := errors.Join(wantErr, gotErr); err != nil {
+			t.Fatal(err)
+		}
+		if d := cmp.Diff(want.Source.Logging, got.Source.Logging, cmpopts.EquateEmpty()); d != "" {
+			t.Errorf("%s (-without the file +with it):\n%s", flag, d)
+		}
+	})
 }
 
 func TestKubeadmsFileHoweverItWasSaved(t *testing.T) {
