@@ -10,9 +10,8 @@ import (
 const (
 	// terminating is the condition that Gardener's machine controller sets before it drains a node.
 	terminating v1.NodeConditionType = "Terminating"
-	// shuttingDown is among the messages of Ready during a graceful node shutdown. The
-	// reason is KubeletNotReady, as for any other trouble, so only this text tells.
-	shuttingDown = "node is shutting down"
+	// shutdownMessage is among the messages of Ready during a graceful node shutdown.
+	shutdownMessage = "node is shutting down"
 )
 
 // DefaultDrainTaints are those of Karpenter, and of Google's termination handlers.
@@ -23,10 +22,9 @@ func DefaultDrainTaints() []string {
 // Leaving returns the most urgent sign that node is leaving, or "", and whether it has only seconds left. A cordon is
 // no sign: nodes are cordoned for long, and all at once, while their pods go on serving.
 func Leaving(node *v1.Node, drainTaints []string) (sign string, imminent bool) {
-	ready := Condition(node, v1.NodeReady)
 	tainted := slices.IndexFunc(node.Spec.Taints, func(t v1.Taint) bool { return slices.Contains(drainTaints, t.Key) })
 	switch {
-	case ready.Status == v1.ConditionFalse && strings.Contains(ready.Message, shuttingDown):
+	case shuttingDown(node):
 		return "its kubelet is shutting down", true
 	case tainted >= 0:
 		return "it has the taint " + node.Spec.Taints[tainted].Key, false
@@ -36,6 +34,17 @@ func Leaving(node *v1.Node, drainTaints []string) (sign string, imminent bool) {
 		return "it is excluded from load balancers", false
 	}
 	return "", false
+}
+
+// shuttingDown reports whether a graceful node shutdown has begun.
+//
+// Kubernetes has a condition for that, but leaves it to administrators to set. The kubelet itself only turns Ready
+// false, with the reason KubeletNotReady that it gives for any other trouble. So its message has to be read too.
+// If the wording ever changes, the node drains later, when its pods terminate or its probes time out.
+func shuttingDown(node *v1.Node) bool {
+	ready := Condition(node, v1.NodeReady)
+	return Condition(node, v1.NodeGracefulNodeShutdownInProgress).Status == v1.ConditionTrue ||
+		ready.Status == v1.ConditionFalse && strings.Contains(ready.Message, shutdownMessage)
 }
 
 // Condition returns that condition of node, or the zero one.

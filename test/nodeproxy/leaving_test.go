@@ -61,6 +61,8 @@ func TestSignsOfLeavingFailProbesOnlyAtAVIP(t *testing.T) {
 		{"that label as false", label(`"false"`), ok},
 		{"Gardener's condition", condition("Terminating", "True", ""), unavailable},
 		{"that condition as false", condition("Terminating", "False", ""), ok},
+		{"the shutdown condition", condition("GracefulNodeShutdownInProgress", "True", ""), unavailable},
+		{"that one as false", condition("GracefulNodeShutdownInProgress", "False", ""), ok},
 		{"a kubelet that shuts down", condition("Ready", "False", "[container runtime is down, node is shutting down]"), unavailable},
 		{"one with other trouble", condition("Ready", "False", "container runtime is down"), ok},
 	} {
