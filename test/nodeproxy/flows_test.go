@@ -51,6 +51,21 @@ func TestUDPFlowsFollowAReplacedPod(t *testing.T) {
 	expect(t, "the TCP connection", "remote1", ask(tcp))
 }
 
+func TestUDPFlowsToANodePortAtALocalRouteFollowAReplacedPod(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	s := n.service(balanced, pods("remote1"))
+	n.routeLocally(s.vip)
+	n.start("--nodeport-addresses=all")
+	var flows []net.Conn
+	for _, f := range families {
+		flows = append(flows, n.flow(n.outside, nodePortOn(s.vip)(s, f)))
+	}
+	n.awaitFlows(flows, "remote1")
+	s.setPods("remote2")
+	n.awaitFlows(flows, "remote2")
+}
+
 func TestUDPFlowThatBeganBeforeItsRulesRecovers(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)

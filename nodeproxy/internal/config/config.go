@@ -73,6 +73,13 @@ type Linux struct {
 	OOMScoreAdj          int32
 }
 
+// NodePortsIn says where NodePorts are served in an IP family: at the node's local
+// destinations within ranges, other than loopback, and perhaps at its primary address.
+func (l Linux) NodePortsIn(family v1.IPFamily) (ranges []netip.Prefix, onPrimary bool) {
+	ranges = state.Disjoint(l.NodePortRanges, family)
+	return ranges, len(ranges) == 0 || l.NodePortsOnPrimary
+}
+
 // LocalTraffic says how to recognize packets from pods. At most one field is set.
 type LocalTraffic struct {
 	ClusterCIDRs    []netip.Prefix

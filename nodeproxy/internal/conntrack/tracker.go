@@ -9,41 +9,28 @@
 package conntrack
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/backend"
+	"github.com/gcelb/gcelb/nodeproxy/internal/config"
 	"github.com/gcelb/gcelb/nodeproxy/internal/metrics"
 	"github.com/gcelb/gcelb/nodeproxy/internal/nfnetlink"
-	"github.com/gcelb/gcelb/nodeproxy/internal/node"
 	"github.com/gcelb/gcelb/nodeproxy/internal/state"
-)
-
-const (
-	retryDelay = time.Second
-	// restFactor makes the pause after a sweep a multiple of its length, so
-	// that a large table and steady changes cannot occupy a core.
-	restFactor = 4
 )
 
 // Tracker deletes stale UDP flows, in the background and in bounded memory.
 type Tracker struct {
-	families       []v1.IPFamily
-	nodePortRanges []netip.Prefix
-	primaryToo     bool
+	families []v1.IPFamily
+	config   config.Linux
 	// A socket cannot delete while it dumps, and metrics are read at any time.
 	dumper, deleter, counter *nfnetlink.Conn
 	counting                 sync.Mutex
@@ -52,8 +39,9 @@ type Tracker struct {
 	duration *prometheus.HistogramVec
 	deleted  *prometheus.CounterVec
 
-	mu   sync.RWMutex
-	node state.Node
+	mu          sync.RWMutex
+	node        state.Node
+	localRoutes []netip.Prefix
 	// frontends holds those that are UDP or on a load balancer.
 	frontends map[socket]target
 	// suspended holds the UDP frontends whose rules are changing.
@@ -75,18 +63,24 @@ type target struct {
 	serving []state.Endpoint
 }
 
+func (t target) has(server netip.AddrPort) bool {
+	_, found := slices.BinarySearchFunc(t.serving, server, func(e state.Endpoint, wanted netip.AddrPort) int {
+		return e.Compare(wanted)
+	})
+	return found
+}
+
 // NewTracker returns a Tracker for the calling thread's network namespace.
 func NewTracker(env backend.Environment) (*Tracker, error) {
 	factory, labels := promauto.With(env.Metrics), []string{metrics.FamilyLabel}
 	t := &Tracker{
-		families:       env.Families,
-		nodePortRanges: env.Config.Linux.NodePortRanges,
-		wake:           make(chan struct{}, 1),
-		primaryToo:     env.Config.Linux.NodePortsOnPrimary,
-		frontends:      map[socket]target{},
-		suspended:      sets.New[socket](),
-		removed:        sets.New[socket](),
-		sweeping:       sets.New[socket](),
+		families:  env.Families,
+		config:    env.Config.Linux,
+		wake:      make(chan struct{}, 1),
+		frontends: map[socket]target{},
+		suspended: sets.New[socket](),
+		removed:   sets.New[socket](),
+		sweeping:  sets.New[socket](),
 		duration: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "kubeproxy_conntrack_reconciler_sync_duration_seconds",
 			Help:    "Time taken by a search for stale UDP flows.",
@@ -116,6 +110,13 @@ func (t *Tracker) Close() error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// SetLocalRoutes gives the destinations, other than loopback, that the kernel delivers to the node.
+func (t *Tracker) SetLocalRoutes(routes []netip.Prefix) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.localRoutes = routes
 }
 
 // Suspend spares the flows of Services whose rules are about to change. A sweep
@@ -197,111 +198,4 @@ func tracked(service *state.Service) iter.Seq2[socket, target] {
 			}
 		}
 	}
-}
-
-// Run sweeps when asked, until ctx ends.
-func (t *Tracker) Run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-t.wake:
-		}
-		start := time.Now()
-		err := t.sweepAll()
-		rest := restFactor * time.Since(start)
-		if err != nil {
-			klog.FromContext(ctx).Error(err, "Cannot delete stale UDP flows, and will try again")
-			t.requestSweep()
-			rest += retryDelay
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(rest):
-		}
-	}
-}
-
-func (t *Tracker) sweepAll() error {
-	t.mu.Lock()
-	t.sweeping = t.sweeping.Union(t.removed)
-	clear(t.removed)
-	t.mu.Unlock()
-
-	var err error
-	for _, family := range t.families {
-		err = errors.Join(err, t.sweep(family))
-	}
-	if err != nil {
-		return err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	clear(t.sweeping)
-	return nil
-}
-
-func (t *Tracker) sweep(family v1.IPFamily) error {
-	defer prometheus.NewTimer(t.duration.WithLabelValues(string(family))).ObserveDuration()
-	nodePortAddrs, err := t.nodePortAddrs(family)
-	if err != nil {
-		return err
-	}
-	deleted := t.deleted.WithLabelValues(string(family))
-	var deleteErr error
-	err = eachFlow(t.dumper, family, v1.ProtocolUDP, func(f flow) {
-		if !t.stale(f, nodePortAddrs) {
-			return
-		}
-		if err := deleteFlow(t.deleter, f); err != nil {
-			deleteErr = err
-		} else {
-			deleted.Inc()
-		}
-	})
-	if err := cmp.Or(err, deleteErr); err != nil {
-		return fmt.Errorf("%s: %w", family, err)
-	}
-	return nil
-}
-
-// stale says that a flow to a frontend goes to none of its endpoints, which includes
-// one that began before there were rules, or that its frontend has gone.
-func (t *Tracker) stale(f flow, nodePortAddrs []netip.Addr) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	to := f.destination()
-	direct := socket{to, v1.ProtocolUDP}
-	candidates := [2]socket{direct, direct}
-	if slices.Contains(nodePortAddrs, to.Addr()) {
-		candidates[1].AddrPort = netip.AddrPortFrom(state.Unspecified(state.FamilyOf(to.Addr())), to.Port())
-	}
-	for _, s := range candidates {
-		if target, ok := t.frontends[s]; ok {
-			_, valid := slices.BinarySearchFunc(target.serving, f.server(), func(e state.Endpoint, server netip.AddrPort) int {
-				return e.Compare(server)
-			})
-			return !valid
-		}
-	}
-	// A flow that is not translated belongs to whatever has the address now.
-	return t.sweeping.HasAny(candidates[:]...) && f.server() != to
-}
-
-func (t *Tracker) nodePortAddrs(family v1.IPFamily) ([]netip.Addr, error) {
-	t.mu.RLock()
-	primary := t.node.IPs
-	t.mu.RUnlock()
-	ranges := state.Disjoint(t.nodePortRanges, family)
-	if len(ranges) == 0 {
-		return primary, nil
-	}
-	addrs, err := node.InterfaceAddrs()
-	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool {
-		return addr.IsLoopback() || !slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr) })
-	})
-	if t.primaryToo {
-		addrs = append(addrs, primary...)
-	}
-	return addrs, err
 }

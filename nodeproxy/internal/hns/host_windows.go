@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/windows"
 
 	"github.com/gcelb/gcelb/internal/xslices"
+	"github.com/gcelb/gcelb/nodeproxy/internal/hostnet"
 )
 
 // Host is this machine's HNS. It converts, and decides nothing.
@@ -58,17 +59,7 @@ func (Host) MAC(ip netip.Addr) (string, error) {
 }
 
 // Addresses implements API.
-func (Host) Addresses() ([]netip.Addr, error) {
-	addrs, err := net.InterfaceAddrs()
-	var ips []netip.Addr
-	for _, addr := range addrs {
-		if network, ok := addr.(*net.IPNet); ok {
-			ip, _ := netip.AddrFromSlice(network.IP)
-			ips = append(ips, ip.Unmap())
-		}
-	}
-	return ips, err
-}
+func (Host) Addresses() ([]netip.Addr, error) { return hostnet.InterfaceAddrs() }
 
 // Network implements API.
 func (Host) Network(name string) (Network, error) {

@@ -151,13 +151,14 @@ func (l *fullLayout) fromInside(hooked string) []nft.Rule {
 // toNodePortAddress returns alternative clauses.
 func (l *fullLayout) toNodePortAddress() []nft.Rule {
 	var clauses []nft.Rule
-	for _, prefix := range state.Disjoint(l.NodePortRanges, l.name) {
+	ranges, onPrimary := l.NodePortsIn(l.name)
+	for _, prefix := range ranges {
 		selected := rule(l.daddr.inRange(expr.CmpOpEq, prefix), l.daddr.inRange(expr.CmpOpNeq, l.loopback))
 		for _, local := range l.local.matches() {
 			clauses = append(clauses, rule(selected, local, key{l.daddr}.notIn(l.closedVIPs.Set)))
 		}
 	}
-	if ip, ok := (state.Node{IPs: l.nodeIPs}).IP(l.name); ok && (len(clauses) == 0 || l.NodePortsOnPrimary) {
+	if ip, ok := (state.Node{IPs: l.nodeIPs}).IP(l.name); ok && onPrimary {
 		clauses = append(clauses, l.daddr.compare(expr.CmpOpEq, addrField(ip)))
 	}
 	return clauses

@@ -17,8 +17,8 @@ import (
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/backend"
 	"github.com/gcelb/gcelb/nodeproxy/internal/conntrack"
+	"github.com/gcelb/gcelb/nodeproxy/internal/hostnet"
 	"github.com/gcelb/gcelb/nodeproxy/internal/nft"
-	"github.com/gcelb/gcelb/nodeproxy/internal/node"
 	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
 
@@ -35,7 +35,7 @@ var fullTable = tableOptions{name: fullTableName}
 type fullBackend struct {
 	*ruleset
 	flows  *conntrack.Tracker
-	routes *node.LocalRoutes
+	routes *hostnet.LocalRoutes
 
 	inputs     nodeInputs
 	localAddrs []netip.Addr
@@ -77,7 +77,7 @@ func (b *fullBackend) open() (err error) {
 		return err
 	}
 	b.closers = append(b.closers, b.flows)
-	if b.routes, err = node.WatchLocalRoutes(); err != nil {
+	if b.routes, err = hostnet.WatchLocalRoutes(); err != nil {
 		return err
 	}
 	b.closers = append(b.closers, b.routes)

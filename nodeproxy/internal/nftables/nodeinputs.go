@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/backend"
-	"github.com/gcelb/gcelb/nodeproxy/internal/node"
+	"github.com/gcelb/gcelb/nodeproxy/internal/hostnet"
 )
 
 // nodeInputs is what the hooked chains depend on, apart from the settings. A
@@ -43,6 +43,8 @@ func (b *fullBackend) readNode(update backend.Update) error {
 		if err != nil {
 			return err
 		}
+		routes = slices.DeleteFunc(routes, func(route netip.Prefix) bool { return route.Addr().IsLoopback() })
+		b.flows.SetLocalRoutes(routes)
 		b.localAddrs, inputs.localRanges = splitLocalRoutes(routes)
 		if linux.RejectUnusedVIPPorts {
 			if inputs.ownAddrs, err = ownAddrs(update.Node.IPs); err != nil {
@@ -59,11 +61,9 @@ func (b *fullBackend) readNode(update backend.Update) error {
 
 func splitLocalRoutes(routes []netip.Prefix) (addrs []netip.Addr, ranges []netip.Prefix) {
 	for _, route := range routes {
-		switch {
-		case route.Addr().IsLoopback():
-		case route.IsSingleIP():
+		if route.IsSingleIP() {
 			addrs = append(addrs, route.Addr())
-		default:
+		} else {
 			ranges = append(ranges, route)
 		}
 	}
@@ -71,7 +71,7 @@ func splitLocalRoutes(routes []netip.Prefix) (addrs []netip.Addr, ranges []netip
 }
 
 func ownAddrs(nodeIPs []netip.Addr) ([]netip.Addr, error) {
-	assigned, err := node.InterfaceAddrs()
+	assigned, err := hostnet.InterfaceAddrs()
 	if err != nil {
 		return nil, fmt.Errorf("listing the node's addresses: %w", err)
 	}

@@ -1,4 +1,4 @@
-package node
+package hostnet
 
 import (
 	"errors"
@@ -10,6 +10,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/gcelb/gcelb/nodeproxy/internal/nfnetlink"
 )
 
 // LocalRoutes follows the destinations that the kernel delivers to the node
@@ -81,11 +83,9 @@ func concernsLocalRoute(message syscall.NetlinkMessage) bool {
 	if len(message.Data) < unix.SizeofRtMsg || nl.DeserializeRtMsg(message.Data).Type != unix.RTN_LOCAL {
 		return false
 	}
-	attrs, _ := syscall.ParseNetlinkRouteAttr(&message) // Without attributes it counts as a change.
-	return !slices.ContainsFunc(attrs, func(attr syscall.NetlinkRouteAttr) bool {
-		addr, _ := netip.AddrFromSlice(attr.Value)
-		return attr.Attr.Type == unix.RTA_DST && isIPv6LinkLocal(addr)
-	})
+	// A route without a valid destination counts as a change.
+	destination, _ := netip.AddrFromSlice(nfnetlink.Attrs(message.Data[unix.SizeofRtMsg:]).Get(unix.RTA_DST))
+	return !isIPv6LinkLocal(destination)
 }
 
 func isIPv6LinkLocal(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
