@@ -20,8 +20,8 @@ type arrivingAt struct {
 	address atomic.Pointer[netip.Addr]
 }
 
-func (h *arrivingAt) dialled(conn net.Conn) (netip.AddrPort, error) {
-	local, err := h.platform.dialled(conn)
+func (h *arrivingAt) originalDestination(conn net.Conn) (netip.AddrPort, error) {
+	local, err := h.platform.originalDestination(conn)
 	return netip.AddrPortFrom(*h.address.Load(), local.Port()), err
 }
 

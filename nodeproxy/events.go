@@ -20,8 +20,8 @@ const (
 	programName = "gcelb-nodeproxy"
 
 	// Every node reports the same problem with a Service, so each does so seldom.
-	repeatAfter      = 30 * time.Minute
-	rememberProblems = 4096
+	repeatAfter = 30 * time.Minute
+	maxReported = 4096
 	// maxNoteLen is the API server's limit.
 	maxNoteLen = 1024
 )
@@ -45,7 +45,7 @@ func startEventSink(ctx context.Context, client eventsv1client.EventsV1Interface
 		recorder: broadcaster.NewRecorder(scheme.Scheme, programName),
 		// "kubectl describe node" finds events by a UID that is the node's name.
 		node:     v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: nodeName, UID: types.UID(nodeName)},
-		reported: cache.NewLRUExpireCache(rememberProblems),
+		reported: cache.NewLRUExpireCache(maxReported),
 	}
 	s.recorder.Eventf(&s.node, nil, v1.EventTypeNormal, "Starting", "Start", "Starting %s", programName)
 	return s, nil

@@ -27,10 +27,10 @@ type linuxProxy struct {
 }
 
 func (linux) serve(ctx context.Context, common *proxy) error {
-	p := linuxProxy{common, leftovers.NewChecker(leftovers.Options{
-		Config: common.config, Families: common.families, Metrics: common.registry, Warn: common.events.warn,
-		Replaced: common.hasReplacedKubeProxy,
-	})}
+	p := linuxProxy{proxy: common}
+	p.leftovers = leftovers.NewChecker(leftovers.Options{
+		Config: p.config, Families: p.families, Metrics: p.registry, Warn: p.events.warn, Replaced: p.hasReplacedKubeProxy,
+	})
 	// A process asks for a handover only when it starts, or two would swap for ever. One that
 	// has handed over does not exit, because the kubelet would start it again.
 	for askForHandover := true; ctx.Err() == nil; askForHandover = false {
@@ -113,7 +113,9 @@ func (p linuxProxy) takeOver(ctx context.Context, transfer *handover.Transfer) (
 }
 
 // programAndHandOver programs the node until a successor asks for it. It closes b.
-func (p linuxProxy) programAndHandOver(ctx context.Context, b backend.Backend, lock *handover.Lock) (handedOver bool, err error) {
+func (p linuxProxy) programAndHandOver(
+	ctx context.Context, b backend.Backend, lock *handover.Lock,
+) (handedOver bool, err error) {
 	// In health scope the rules end with the backend, so it stays until the successor has its own.
 	defer b.Close()
 	successor, err := p.programUntilAsked(ctx, b, lock)
@@ -135,7 +137,9 @@ func (p linuxProxy) programAndHandOver(ctx context.Context, b backend.Backend, l
 	return true, nil
 }
 
-func (p linuxProxy) programUntilAsked(ctx context.Context, b backend.Backend, lock *handover.Lock) (*handover.Successor, error) {
+func (p linuxProxy) programUntilAsked(
+	ctx context.Context, b backend.Backend, lock *handover.Lock,
+) (*handover.Successor, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	working, stop := context.WithCancel(ctx)
 	group.Go(func() error { return p.program(working, b) })
@@ -156,7 +160,7 @@ func (p linuxProxy) programUntilAsked(ctx context.Context, b backend.Backend, lo
 
 // hasReplacedKubeProxy is false while our rules are not in place, and while
 // something else, which is most likely kube-proxy, holds the healthz port.
-func (p *proxy) hasReplacedKubeProxy() bool {
+func (p linuxProxy) hasReplacedKubeProxy() bool {
 	if !p.status.Forwarding() {
 		return false
 	}

@@ -31,7 +31,7 @@ type platform interface {
 	serve(ctx context.Context, p *proxy) error
 	// newBackend returns the backend for env.Config.Scope.
 	newBackend(ctx context.Context, env backend.Environment) (backend.Backend, error)
-	// dialled returns the address that the client of a connection dialled. A
-	// system that redirects nothing returns the connection's local address.
-	dialled(conn net.Conn) (netip.AddrPort, error)
+	// originalDestination returns the address that the client of a connection dialled.
+	// A system that redirects nothing returns the connection's local address.
+	originalDestination(conn net.Conn) (netip.AddrPort, error)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/backend"
 	"github.com/gcelb/gcelb/nodeproxy/internal/config"
+	"github.com/gcelb/gcelb/nodeproxy/internal/health"
 	"github.com/gcelb/gcelb/nodeproxy/internal/hns"
 )
 
@@ -62,8 +63,8 @@ func (hnsPlatform) serve(ctx context.Context, p *proxy) error {
 	return p.program(ctx, b)
 }
 
-// dialled returns the local address. HNS does not tell a listener what was
-// dialled, so probes keep their port and none is steered here.
-func (hnsPlatform) dialled(conn net.Conn) (netip.AddrPort, error) {
-	return conn.LocalAddr().(*net.TCPAddr).AddrPort(), nil
+// originalDestination returns the local address. HNS does not tell a listener
+// what was dialled, so probes keep their port and none is steered here.
+func (hnsPlatform) originalDestination(conn net.Conn) (netip.AddrPort, error) {
+	return health.LocalAddress(conn), nil
 }

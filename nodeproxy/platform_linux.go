@@ -2,13 +2,8 @@ package nodeproxy
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/kube-proxy/config/v1alpha1"
@@ -78,37 +73,4 @@ func (linux) families(ctx context.Context, scope config.Scope) ([]v1.IPFamily, e
 
 func (linux) newBackend(ctx context.Context, env backend.Environment) (backend.Backend, error) {
 	return nftables.New(ctx, env)
-}
-
-// dialled asks conntrack, through SO_ORIGINAL_DST.
-func (linux) dialled(conn net.Conn) (netip.AddrPort, error) {
-	local := conn.LocalAddr().(*net.TCPAddr).AddrPort()
-	local = netip.AddrPortFrom(local.Addr().Unmap(), local.Port())
-	raw, err := conn.(*net.TCPConn).SyscallConn()
-	if err != nil {
-		return netip.AddrPort{}, err
-	}
-	level := unix.SOL_IPV6
-	if local.Addr().Is4() {
-		level = unix.SOL_IP
-	}
-	// Package unix has no call for this option, but IPv6MTUInfo begins with a socket address.
-	var original *unix.IPv6MTUInfo
-	if closed := raw.Control(func(fd uintptr) {
-		original, err = unix.GetsockoptIPv6MTUInfo(int(fd), level, unix.SO_ORIGINAL_DST)
-	}); closed != nil {
-		return netip.AddrPort{}, closed
-	}
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOPROTOOPT) {
-		return local, nil // Not tracked, so not redirected.
-	} else if err != nil {
-		return netip.AddrPort{}, err
-	}
-	addr := netip.AddrFrom16(original.Addr.Addr)
-	if local.Addr().Is4() {
-		// An IPv4 socket address has its IP where an IPv6 one has its flow label.
-		addr = netip.AddrFrom4([4]byte(binary.NativeEndian.AppendUint32(nil, original.Addr.Flowinfo)))
-	}
-	port := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, original.Addr.Port))
-	return netip.AddrPortFrom(addr, port), nil
 }

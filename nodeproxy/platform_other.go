@@ -43,4 +43,6 @@ func (unsupported) newBackend(context.Context, backend.Environment) (backend.Bac
 
 func (unsupported) serve(context.Context, *proxy) error { return errUnsupported }
 
-func (unsupported) dialled(net.Conn) (netip.AddrPort, error) { return netip.AddrPort{}, errUnsupported }
+func (unsupported) originalDestination(net.Conn) (netip.AddrPort, error) {
+	return netip.AddrPort{}, errUnsupported
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -37,8 +36,6 @@ type proxy struct {
 	drain    *health.Drain
 	node     *node.Watcher
 	syncer   *syncer.Syncer
-	// currentNode is set before the first sync.
-	currentNode atomic.Pointer[state.Node]
 
 	registry     *prometheus.Registry
 	metrics      *metrics.Metrics
@@ -73,7 +70,7 @@ func run(ctx context.Context, host platform, cfg *config.Config) error {
 	group.Go(func() error { return p.serveReadyzSocket(groupCtx) })
 	group.Go(func() error { return host.serve(groupCtx, p) })
 	err = group.Wait()
-	p.listeners.Drain()
+	p.listeners.AwaitConnections()
 	if failure, ok := errors.AsType[listenError](context.Cause(ctx)); ok {
 		return failure
 	}
@@ -120,10 +117,7 @@ func newProxy(ctx context.Context, host platform, cfg *config.Config) (*proxy, e
 	if err != nil {
 		return nil, err
 	}
-	p.node = node.NewWatcher(cfg, families, func(current state.Node) {
-		p.currentNode.Store(&current)
-		p.syncer.SetNode(current)
-	})
+	p.node = node.NewWatcher(cfg, families, p.syncer.SetNode)
 	p.drain = p.newDrain()
 	p.servicePorts = health.NewPorts(p.checks, p.drain, p.listeners, p.events.warn)
 	return p, nil
@@ -155,39 +149,11 @@ func (p *proxy) program(ctx context.Context, b backend.Backend) error {
 		p.syncer.Run(ctx, b, func(changes []state.Change) {
 			if p.servesServicePorts() {
 				p.servicePorts.Apply(changes)
-				p.warnOfUnknownPods(changes)
 			}
 		})
 		return nil
 	})
 	return group.Wait()
-}
-
-// warnOfUnknownPods reports that pods cannot be told from outside clients, once a Service needs that.
-func (p *proxy) warnOfUnknownPods(changes []state.Change) {
-	if p.host.mode() != config.ModeNFTables {
-		return
-	}
-	node := p.currentNode.Load()
-	for _, ip := range node.IPs {
-		family := state.FamilyOf(ip)
-		if p.config.Linux.LocalTraffic.IsSet(family) || len(state.Disjoint(node.PodCIDRs, family)) > 0 {
-			continue
-		}
-		if slices.ContainsFunc(changes, func(c state.Change) bool { return hasLocalExternalPolicy(c.New, family) }) {
-			p.events.warn(state.Problemf(nil, "PodRangeUnknown",
-				"The Node has no %s pod range, so its pods reach a Service with externalTrafficPolicy: Local "+
-					"at its outside addresses only if it has an endpoint here; "+
-					"set --cluster-cidr or --detect-local-mode", family))
-		}
-	}
-}
-
-func hasLocalExternalPolicy(service *state.Service, family v1.IPFamily) bool {
-	return service != nil && slices.ContainsFunc(service.Ports, func(port state.Port) bool {
-		return port.Family == family &&
-			slices.ContainsFunc(port.Frontends, func(f state.Frontend) bool { return f.Local && f.Kind != state.ClusterIP })
-	})
 }
 
 // servesServicePorts is false in health scope, where those ports are the data plane's.

@@ -1,17 +1,9 @@
 package nodeproxy
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/pprof"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"k8s.io/component-base/metrics/legacyregistry"
-	_ "k8s.io/component-base/metrics/prometheus/restclient" // for rest_client_* metrics
-	"k8s.io/kube-proxy/config/v1alpha1"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/config"
 	"github.com/gcelb/gcelb/nodeproxy/internal/health"
@@ -29,12 +21,12 @@ func (p *proxy) openPorts() {
 	const healthzReason = "FailedToStartProxierHealthcheck"
 	nodeHealth := health.NodeHandler(p.status, p.metrics)
 	if p.config.Scope == config.ScopeHealth {
-		server := health.NewServer(p.drain.Guard(p.relay(nodeHealth)))
+		server := health.NewServer(p.drain.Wrap(p.relay(nodeHealth)))
 		p.serve(server, health.AnyAddress(p.config.ProbePort), "--probe-port", healthzReason)
 	} else if p.config.HealthzAddress.IsValid() {
-		server := health.NewServer(p.drain.Guard(nodeHealth))
+		server := health.NewServer(p.drain.Wrap(nodeHealth))
 		if p.restrictsHealthz() {
-			health.RestrictTo(server, p.config.HealthzAddress.Addr(), p.checks, p.host.dialled)
+			health.RestrictTo(server, p.config.HealthzAddress.Addr(), p.checks, p.host.originalDestination)
 		}
 		p.serve(server, p.healthzListenAddress(), "--healthz-bind-address", healthzReason)
 	}
@@ -55,7 +47,7 @@ func (p *proxy) openPorts() {
 func (p *proxy) relay(nodeHealth http.Handler) *health.Relay {
 	return &health.Relay{
 		HealthzPort: p.config.HealthzAddress.Port(), RelayOnly: p.config.RelayOnly, Node: nodeHealth, Checks: p.checks,
-		NodeIPs: p.node.IPs, Dialled: p.host.dialled, Metrics: p.metrics,
+		NodeIPs: p.node.IPs, OriginalDestination: p.host.originalDestination, Metrics: p.metrics,
 	}
 }
 
@@ -93,33 +85,4 @@ func (p *proxy) serve(server *http.Server, address, flag, reason string) {
 		p.events.warn(state.Problemf(nil, reason, "Cannot listen, and will keep trying: %v", err))
 	})
 	p.stopServers = append(p.stopServers, stop)
-}
-
-func (p *proxy) metricsHandler(nodeHealth http.Handler) http.Handler {
-	mux := http.NewServeMux()
-	mux.HandleFunc("/metrics", func(w http.ResponseWriter, r *http.Request) {
-		// The Kubernetes libraries' registry also has the Go and process metrics.
-		gatherers := prometheus.Gatherers{p.registry, p.backendRegistry.Load(), legacyregistry.DefaultGatherer}
-		promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{}).ServeHTTP(w, r)
-	})
-	mux.Handle("/healthz", nodeHealth)
-	mux.Handle("/livez", nodeHealth)
-	mux.Handle("/readyz", nodeHealth)
-	mux.HandleFunc("/proxyMode", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		fmt.Fprint(w, p.host.mode())
-	})
-	mux.HandleFunc("/configz", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		// Only the write can fail, and then the client has left.
-		_ = json.NewEncoder(w).Encode(map[string]*v1alpha1.KubeProxyConfiguration{v1alpha1.GroupName: p.config.Source})
-	})
-	if p.config.Source.EnableProfiling {
-		mux.HandleFunc("/debug/pprof/", pprof.Index)
-		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
-	}
-	return mux
 }

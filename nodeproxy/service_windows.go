@@ -32,7 +32,9 @@ type windowsService struct {
 }
 
 // Execute implements svc.Handler.
-func (s *windowsService) Execute(_ []string, requests <-chan svc.ChangeRequest, status chan<- svc.Status) (ownCode bool, exitCode uint32) {
+func (s *windowsService) Execute(
+	_ []string, requests <-chan svc.ChangeRequest, status chan<- svc.Status,
+) (ownCode bool, exitCode uint32) {
 	ctx, stop := context.WithCancel(s.ctx)
 	defer stop()
 	done := make(chan error, 1)

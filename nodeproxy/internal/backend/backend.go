@@ -58,7 +58,7 @@ type Update struct {
 	ServiceCIDRs []netip.Prefix
 }
 
-// Reporter is how a backend speaks to the proxy. Its methods do not block, and
+// Reporter is how a backend reports to the proxy. Its methods do not block, and
 // may be called from any goroutine, during Sync too.
 type Reporter interface {
 	// Warn logs a problem and raises an event. Repeats are suppressed, so a

@@ -117,7 +117,7 @@ type Windows struct {
 	ClusterCIDRs []netip.Prefix
 }
 
-// Scope is how much of the node's traffic the proxy looks after.
+// Scope says which of the node's traffic the proxy handles.
 type Scope string
 
 const (

@@ -71,7 +71,8 @@ func (f *file) load() (source *v1alpha1.KubeProxyConfiguration, warnings []strin
 	source = newSource()
 	if err := yaml.Unmarshal(document, source); err != nil {
 		if bad, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			err = fmt.Errorf("%s takes a value of type %s, not a %s; numbers and booleans go without quotes", bad.Field, bad.Type, bad.Value)
+			err = fmt.Errorf("%s takes a value of type %s, not a %s; numbers and booleans go without quotes",
+				bad.Field, bad.Type, bad.Value)
 		}
 		return nil, nil, err
 	}

@@ -198,7 +198,7 @@ func addUnusedFlags(fs *pflag.FlagSet) {
 	}
 	for _, name := range []string{
 		"iptables-localhost-nodeports", "ipvs-strict-arp",
-		// Likewise.
+		// These are klog's too.
 		"add-dir-header", "alsologtostderr", "logtostderr", "one-output", "skip-headers", "skip-log-headers",
 	} {
 		fs.Bool(name, false, "")

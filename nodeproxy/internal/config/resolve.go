@@ -6,20 +6,14 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/kube-proxy/config/v1alpha1"
-
-	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
 
 const (
-	// maxInterfaceName is the longest name that Linux gives an interface.
-	maxInterfaceName = 15
 	// maxSyncPeriod can be doubled without overflow, to give the age of stale rules.
 	maxSyncPeriod = 1e6 * time.Hour
 	// nodeAddress stands for the Node's addresses, which a new Node does not have when its pods start.
@@ -38,19 +32,21 @@ func (o *Options) resolve(source *v1alpha1.KubeProxyConfiguration) (_ *Config, w
 	r := &resolver{Options: o, source: source}
 	r.resolveMode()
 	c := &Config{
-		Source:    source,
-		Scope:     o.scope,
-		APIServer: o.apiServer,
-		ProbePort: o.probePort,
-		NodeName:  r.nodeName(),
-		file:      o.file,
-	}
-	if ip := r.addr("--bind-address (bindAddress)", cmp.Or(source.BindAddress, "0.0.0.0")); !ip.IsUnspecified() {
-		c.NodeIP = ip
+		Source:          source,
+		Scope:           o.scope,
+		NodeName:        r.nodeName(),
+		NodeIP:          r.nodeIP(),
+		APIServer:       o.apiServer,
+		ProbePort:       o.probePort,
+		RelayOnly:       o.relayOnly,
+		ReadyzSocket:    o.readyzSocket,
+		SecureMetrics:   o.secureMetrics,
+		DrainTaints:     r.taintKeys(),
+		WatchPreemption: o.watchPreemption,
+		file:            o.file,
 	}
 	r.resolveServers(c)
 	r.resolveSyncPeriods(c)
-	c.DrainTaints, c.WatchPreemption = r.taintKeys(), o.watchPreemption
 	if o.mode == ModeKernelspace {
 		c.Windows = r.windows()
 	} else {
@@ -59,22 +55,37 @@ func (o *Options) resolve(source *v1alpha1.KubeProxyConfiguration) (_ *Config, w
 	if source.ClientConnection.Burst < 0 {
 		r.fail("--kube-api-burst (clientConnection.burst)", "must not be negative")
 	}
-	if o.Cleanup && o.InitOnly {
-		r.warnings = append(r.warnings, "--init-only is ignored because --cleanup is given")
-	}
-	if o.Idle && (o.Cleanup || o.InitOnly) {
-		r.fail("--idle", "does no work; give --cleanup or --init-only to an init container")
-	}
-	if o.CheckReady && o.readyzSocket == "" {
-		r.fail("--check-ready", "needs --readyz-socket, with the path that the proxy was given")
-	}
-	if o.removeKubeProxyRules && (o.scope != ScopeFull || o.mode != ModeNFTables) {
-		r.fail("--remove-kube-proxy-rules", "needs Linux and --scope=full")
-	}
+	r.checkCombinations()
 	if err := errors.Join(r.errs...); err != nil {
 		return nil, nil, err
 	}
 	return c, r.warnings, nil
+}
+
+// checkCombinations checks the flags that depend on another, on the scope or on the operating system.
+func (r *resolver) checkCombinations() {
+	if r.Cleanup && r.InitOnly {
+		r.warnings = append(r.warnings, "--init-only is ignored because --cleanup is given")
+	}
+	if r.Idle && (r.Cleanup || r.InitOnly) {
+		r.fail("--idle", "does no work; give --cleanup or --init-only to an init container")
+	}
+	if r.CheckReady && r.readyzSocket == "" {
+		r.fail("--check-ready", "needs --readyz-socket, with the path that the proxy was given")
+	}
+	if r.relayOnly && r.scope != ScopeHealth {
+		r.fail("--relay-only", "needs --scope=health")
+	}
+	if r.removeKubeProxyRules && (r.scope != ScopeFull || r.mode != ModeNFTables) {
+		r.fail("--remove-kube-proxy-rules", "needs Linux and --scope=full")
+	}
+	switch {
+	case !r.rejectUnusedVIPPorts:
+	case r.mode != ModeNFTables:
+		r.fail("--reject-unused-vip-ports", "is not available on Windows; remove it")
+	case r.scope != ScopeFull:
+		r.fail("--reject-unused-vip-ports", "needs --scope=full")
+	}
 }
 
 func (r *resolver) fail(setting, format string, args ...any) {
@@ -113,12 +124,22 @@ func (r *resolver) nodeName() string {
 	return name
 }
 
+// nodeIP is not valid unless --bind-address names one address.
+func (r *resolver) nodeIP() netip.Addr {
+	ip := r.addr("--bind-address (bindAddress)", cmp.Or(r.source.BindAddress, "0.0.0.0"))
+	if ip.IsUnspecified() {
+		return netip.Addr{}
+	}
+	return ip
+}
+
 func (r *resolver) taintKeys() []string {
 	var keys []string
 	for _, key := range r.drainTaints {
 		key = strings.TrimSpace(key)
 		if len(validation.IsQualifiedName(key)) > 0 {
-			r.fail("--drain-taints", "%q is not the key of a taint; give keys such as example.com/leaving, with no value or effect", key)
+			r.fail("--drain-taints",
+				"%q is not the key of a taint; give keys such as example.com/leaving, with no value or effect", key)
 		}
 		keys = append(keys, key)
 	}
@@ -126,8 +147,6 @@ func (r *resolver) taintKeys() []string {
 }
 
 func (r *resolver) resolveServers(c *Config) {
-	c.ReadyzSocket = r.readyzSocket
-	c.SecureMetrics = r.secureMetrics
 	metricsPort := uint16(defaultMetricsPort)
 	if r.scope == ScopeHealth {
 		metricsPort = defaultHealthScopeMetricsPort
@@ -149,9 +168,6 @@ func (r *resolver) resolveServers(c *Config) {
 		r.fail("--probe-port",
 			"%d cannot be used; choose a free port other than the healthz port, which belongs to the data plane",
 			c.ProbePort)
-	}
-	if c.RelayOnly = r.relayOnly; c.RelayOnly && r.scope != ScopeHealth {
-		r.fail("--relay-only", "needs --scope=health")
 	}
 }
 
@@ -183,155 +199,6 @@ func (r *resolver) resolveSyncPeriods(c *Config) {
 		r.fail("--iptables-min-sync-period (minSyncPeriod)",
 			"%s must be between zero and the sync period, %s", c.MinSyncPeriod, c.SyncPeriod)
 	}
-}
-
-func (r *resolver) linux() Linux {
-	nft := &r.source.NFTables
-	nft.MasqueradeBit = cmp.Or(nft.MasqueradeBit, new(int32(defaultMasqueradeBit)))
-	linux := Linux{
-		MasqueradeAll:        nft.MasqueradeAll,
-		LocalTraffic:         r.localTraffic(),
-		RejectUnusedVIPPorts: r.rejectUnusedVIPPorts,
-		RemoveKubeProxyRules: r.removeKubeProxyRules,
-		Conntrack:            r.source.Conntrack,
-		OOMScoreAdj:          *r.source.OOMScoreAdj,
-	}
-	linux.NodePortRanges, linux.NodePortsOnPrimary = r.nodePortAddresses()
-	if bit := *nft.MasqueradeBit; bit < 0 || bit > 31 {
-		r.fail("--iptables-masquerade-bit (masqueradeBit)", "%d must be from 0 to 31", bit)
-	} else {
-		linux.MasqueradeMark = 1 << bit
-	}
-	if linux.OOMScoreAdj < -1000 || linux.OOMScoreAdj > 1000 {
-		r.fail("--oom-score-adj (oomScoreAdj)", "%d must be from -1000 to 1000", linux.OOMScoreAdj)
-	}
-	if linux.RejectUnusedVIPPorts && r.scope != ScopeFull {
-		r.fail("--reject-unused-vip-ports", "needs --scope=full")
-	}
-	ct := linux.Conntrack
-	if min(*ct.MaxPerCore, *ct.Min) < 0 ||
-		min(ct.TCPEstablishedTimeout.Duration, ct.TCPCloseWaitTimeout.Duration, ct.UDPTimeout.Duration,
-			ct.UDPStreamTimeout.Duration) < 0 {
-		r.fail("--conntrack-* (conntrack)", "limits and timeouts must not be negative; 0 leaves the kernel's value alone")
-	}
-	return linux
-}
-
-func (r *resolver) nodePortAddresses() (ranges []netip.Prefix, primary bool) {
-	var cidrs []string
-	for _, text := range r.source.NodePortAddresses {
-		switch normalize(text) {
-		case "primary":
-			primary = true
-		case "all":
-			cidrs = append(cidrs, "0.0.0.0/0", "::/0")
-		case "localhost":
-			cidrs = append(cidrs, "127.0.0.0/8", "::1/128")
-		default:
-			cidrs = append(cidrs, text)
-		}
-	}
-	ranges = r.prefixes(`--nodeport-addresses (nodePortAddresses), which takes CIDRs, "primary", "all" and "localhost"`,
-		cidrs)
-	if slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Addr().IsLoopback() }) {
-		r.warnings = append(r.warnings,
-			"--nodeport-addresses names loopback addresses, on which this proxy serves no NodePorts; "+
-				"dial the node's address")
-	}
-	return ranges, primary
-}
-
-func (r *resolver) localTraffic() LocalTraffic {
-	detect := r.source.DetectLocal
-	switch normalize(string(r.source.DetectLocalMode)) {
-	case "", "clustercidr":
-		return LocalTraffic{ClusterCIDRs: r.clusterCIDRs()}
-	case "nodecidr":
-		return LocalTraffic{NodeCIDRs: true}
-	case "bridgeinterface":
-		return LocalTraffic{Bridge: r.interfaceName("--pod-bridge-interface (detectLocal.bridgeInterface)",
-			detect.BridgeInterface)}
-	case "interfacenameprefix":
-		return LocalTraffic{InterfacePrefix: r.interfaceName("--pod-interface-name-prefix (detectLocal.interfaceNamePrefix)", detect.InterfaceNamePrefix)}
-	}
-	r.fail("--detect-local-mode (detectLocalMode)",
-		"%q is unknown; use ClusterCIDR, NodeCIDR, BridgeInterface or InterfaceNamePrefix", r.source.DetectLocalMode)
-	return LocalTraffic{}
-}
-
-func (r *resolver) interfaceName(setting, name string) string {
-	if name = strings.TrimSpace(name); name == "" || len(name) > maxInterfaceName {
-		r.fail(setting, "%q must have 1 to %d characters in mode %s", name, maxInterfaceName, r.source.DetectLocalMode)
-	}
-	return name
-}
-
-func (r *resolver) clusterCIDRs() []netip.Prefix {
-	const setting = "--cluster-cidr (clusterCIDR)"
-	if strings.TrimSpace(r.source.ClusterCIDR) == "" {
-		return nil
-	}
-	cidrs := r.prefixes(setting, strings.Split(r.source.ClusterCIDR, ","))
-	if len(cidrs) > 2 || len(cidrs) == 2 && cidrs[0].Addr().Is4() == cidrs[1].Addr().Is4() {
-		r.fail(setting, "%q must hold at most one range of each IP family", r.source.ClusterCIDR)
-	}
-	return cidrs
-}
-
-func (r *resolver) windows() Windows {
-	w := r.source.Winkernel
-	windows := Windows{
-		NetworkName:           cmp.Or(w.NetworkName, os.Getenv("KUBE_NETWORK")),
-		EnableDSR:             w.EnableDSR,
-		ForwardHealthCheckVIP: w.ForwardHealthCheckVip,
-		RootEndpointName:      w.RootHnsEndpointName,
-		RunAsService:          r.source.WindowsRunAsService,
-		StateFile: cmp.Or(r.hnsStateFile,
-			filepath.Join(cmp.Or(os.Getenv("ProgramData"), `C:\ProgramData`), "gcelb", "hns-state.json")),
-		ClusterCIDRs: r.clusterCIDRs(),
-	}
-	if w.SourceVip != "" {
-		windows.SourceVIP = r.addr("--source-vip (winkernel.sourceVip)", w.SourceVip)
-	}
-	if r.rejectUnusedVIPPorts {
-		r.fail("--reject-unused-vip-ports", "is not available on Windows; remove it")
-	}
-	return windows
-}
-
-func (r *resolver) addr(setting, text string) netip.Addr {
-	addr, ok := state.ParseAddr(strings.TrimSpace(text))
-	if !ok {
-		r.fail(setting, "%q is not an IP address", text)
-	}
-	return addr
-}
-
-func (r *resolver) addrPort(setting, text string, defaultPort uint16) netip.AddrPort {
-	text = strings.TrimSpace(text)
-	if addr, ok := state.ParseAddr(text); ok {
-		return netip.AddrPortFrom(addr, defaultPort)
-	}
-	if strings.HasPrefix(text, ":") {
-		text = "0.0.0.0" + text
-	}
-	addrPort, err := netip.ParseAddrPort(text)
-	if err != nil || addrPort.Port() == 0 {
-		r.fail(setting, "%q is not an IP address and port, such as 0.0.0.0:%d or [::]:%[2]d", text, defaultPort)
-	}
-	return addrPort
-}
-
-func (r *resolver) prefixes(setting string, texts []string) []netip.Prefix {
-	var prefixes []netip.Prefix
-	for _, text := range texts {
-		if prefix, ok := state.ParsePrefix(text); ok {
-			prefixes = append(prefixes, prefix)
-		} else {
-			r.fail(setting, "%q is not a CIDR, such as 10.0.0.0/8", text)
-		}
-	}
-	return prefixes
 }
 
 func normalize(word string) string { return strings.ToLower(strings.TrimSpace(word)) }

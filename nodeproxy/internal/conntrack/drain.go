@@ -4,13 +4,13 @@ package conntrack
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
 
 var drainingDesc = prometheus.NewDesc("gcelb_nodeproxy_draining_connections",
-	"Load balancer connections that still pass through the node. Present only while the node is leaving, or not eligible for new ones.",
+	"Load balancer connections that still pass through the node. "+
+		"Present only while the node is leaving, or not eligible for new ones.",
 	nil, nil)
 
 // drainCollector tells whoever is removing a node when it is safe to. It reads
@@ -26,19 +26,19 @@ func (c drainCollector) Collect(out chan<- prometheus.Metric) {
 	if !draining {
 		return
 	}
-	if count, err := c.countBalanced(); err != nil {
+	if count, err := c.countLoadBalancerFlows(); err != nil {
 		out <- prometheus.NewInvalidMetric(drainingDesc, err)
 	} else {
 		out <- prometheus.MustNewConstMetric(drainingDesc, prometheus.GaugeValue, float64(count))
 	}
 }
 
-func (t *Tracker) countBalanced() (int, error) {
+func (t *Tracker) countLoadBalancerFlows() (int, error) {
 	t.counting.Lock()
 	defer t.counting.Unlock()
 	count := 0
 	for _, family := range t.families {
-		for _, protocol := range []v1.Protocol{v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP} {
+		for _, protocol := range state.Protocols {
 			if err := eachFlow(t.counter, family, protocol, func(f flow) {
 				t.mu.RLock()
 				defer t.mu.RUnlock()

@@ -66,7 +66,9 @@ func eachFlow(conn *nfnetlink.Conn, family v1.IPFamily, protocol v1.Protocol, ea
 	e.Nested(nl.CTA_TUPLE_ORIG, func() {
 		e.Nested(nl.CTA_TUPLE_PROTO, func() { e.Bytes(nl.CTA_PROTO_NUM, []byte{nfnetlink.ProtocolNumber(protocol)}) })
 	})
-	e.Nested(attrFilter, func() { e.Bytes(attrFilterOrigFlags, binary.NativeEndian.AppendUint32(nil, filterProtocolNumber)) })
+	e.Nested(attrFilter, func() {
+		e.Bytes(attrFilterOrigFlags, binary.NativeEndian.AppendUint32(nil, filterProtocolNumber))
+	})
 	return conn.Query(e, func(m nfnetlink.Message) { each(flow{m}) })
 }
 

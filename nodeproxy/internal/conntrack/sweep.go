@@ -20,9 +20,9 @@ import (
 
 const (
 	retryDelay = time.Second
-	// restFactor makes the pause after a sweep a multiple of its length, so
+	// pauseFactor makes the pause after a sweep a multiple of its length, so
 	// that a large table and steady changes cannot occupy a core.
-	restFactor = 4
+	pauseFactor = 4
 )
 
 // Run sweeps when asked, until ctx ends.
@@ -35,15 +35,15 @@ func (t *Tracker) Run(ctx context.Context) {
 		}
 		start := time.Now()
 		err := t.sweepAll()
-		rest := restFactor * time.Since(start)
+		pause := pauseFactor * time.Since(start)
 		if err != nil {
 			klog.FromContext(ctx).Error(err, "Cannot delete stale UDP flows, and will try again")
 			t.requestSweep()
-			rest += retryDelay
+			pause += retryDelay
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(rest):
+		case <-time.After(pause):
 		}
 	}
 }

@@ -1,11 +1,11 @@
 //go:build linux
 
-// Package conntrack looks after the kernel's records of Service connections.
+// Package conntrack deletes stale UDP flows, and counts the connections of a node that drains.
 //
 // Rules see only the first packet of a flow. A TCP client whose endpoint has gone
-// connects afresh, but a UDP client that keeps sending from one port keeps its
-// record alive for ever, and its packets go to an address that may be another pod's
-// by then. Such records must be deleted.
+// connects again, but a UDP client that keeps sending from one port keeps its
+// conntrack entry for ever, and its packets go to an address that may be another
+// pod's by then. Such entries must be deleted.
 package conntrack
 
 import (
@@ -138,9 +138,9 @@ func (t *Tracker) suspend(s socket) {
 	}
 }
 
-// Follow starts a sweep if an update, now in the kernel, concerns UDP. After a
-// reload of the rules, all Services count as changed.
-func (t *Tracker) Follow(update backend.Update, reloaded bool) {
+// Resume follows Suspend once an update is in the kernel, and starts a sweep if that
+// concerns UDP. After a reload of the rules, all Services count as changed.
+func (t *Tracker) Resume(update backend.Update, reloaded bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.node = update.Node

@@ -77,14 +77,14 @@ func TestSweepOfALargeTableDeletesOnlyStaleFlowsInLittleMemory(t *testing.T) {
 	changes := []state.Change{{Old: service, New: service}}
 	deleted := tracker.deleted.WithLabelValues("IPv4")
 
-	tracker.Follow(backend.Update{Changes: changes}, false)
+	tracker.Resume(backend.Update{Changes: changes}, false)
 	tracker.Suspend(changes)
 	must(t, tracker.sweep(v1.IPv4Protocol))
 	if got := testutil.ToFloat64(deleted); got != 0 {
 		t.Errorf("%v flows were deleted while their rules were changing", got)
 	}
 
-	tracker.Follow(backend.Update{Changes: changes}, false)
+	tracker.Resume(backend.Update{Changes: changes}, false)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	must(t, tracker.sweep(v1.IPv4Protocol))
@@ -129,7 +129,7 @@ func TestFailedSweepIsTriedAgainWithoutAnotherChange(t *testing.T) {
 	must(t, tracker.deleter.Close())
 	logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(onWrite(func() { tracker.deleter = working }))))
 
-	tracker.Follow(backend.Update{Changes: []state.Change{{New: &state.Service{Ports: []state.Port{{
+	tracker.Resume(backend.Update{Changes: []state.Change{{New: &state.Service{Ports: []state.Port{{
 		Protocol: v1.ProtocolUDP, Frontends: []state.Frontend{{AddrPort: to}},
 		Serving: []state.Endpoint{{AddrPort: netip.MustParseAddrPort("10.1.0.1:53")}},
 	}}}}}}, false)

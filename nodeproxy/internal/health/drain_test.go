@@ -41,13 +41,13 @@ func newDrainingNode(t *testing.T, clock *clocktesting.FakeClock) *drainingNode 
 	n.lookUp = func(context.Context) error { return nil }
 	n.Drain = &Drain{
 		Departure: func() state.Departure { return state.Departure{Urgency: state.Urgency(n.urgency.Load())} },
-		Probed: func(conn net.Conn) (uint16, bool) {
-			return localCheckPort, localAddress(conn).Port() == portOf(n.probes)
+		ProbedPort: func(conn net.Conn) (uint16, bool) {
+			return localCheckPort, LocalAddress(conn).Port() == portOf(n.probes)
 		},
 		ReadyElsewhere: func(types.NamespacedName) []string { return nil },
 		Others:         n, Checks: checks, Clock: clock,
 	}
-	n.probes.Config, n.peers.Config = NewServer(n.Guard(checks.Handler(localCheckPort))), NewServer(http.HandlerFunc(n.answerPeer))
+	n.probes.Config, n.peers.Config = NewServer(n.Wrap(checks.Handler(localCheckPort))), NewServer(http.HandlerFunc(n.answerPeer))
 	for _, server := range []*httptest.Server{n.probes, n.peers} {
 		server.Start()
 		t.Cleanup(server.Close)
@@ -77,7 +77,7 @@ func (n *drainingNode) Address(ctx context.Context, _ string) (netip.Addr, error
 
 func (*drainingNode) AllLeaving(context.Context) bool { return false }
 
-// probe returns the status and the weight, once the verdict is in.
+// probe returns the status and the weight, once the decision is in.
 func (n *drainingNode) probe(t *testing.T) string {
 	t.Helper()
 	n.probeOnce(t)
@@ -94,9 +94,9 @@ func (n *drainingNode) probeOnce(t *testing.T) string {
 	return fmt.Sprint(reply.code, " weight ", reply.header.Get(weightHeader))
 }
 
-const passes, givesWay = "200 weight 1", "503 weight 0"
+const passes, fails = "200 weight 1", "503 weight 0"
 
-func TestOfTwoNodesOnlyTheMoreUrgentGivesWay(t *testing.T) {
+func TestOfTwoNodesOnlyTheMoreUrgentFailsItsProbes(t *testing.T) {
 	urgencies := []state.Urgency{state.Staying, state.Planned, state.Imminent}
 	clock := clocktesting.NewFakeClock(time.Now())
 	for _, first := range urgencies {
@@ -105,12 +105,12 @@ func TestOfTwoNodesOnlyTheMoreUrgentGivesWay(t *testing.T) {
 			a.meet(b, 1)
 			b.meet(a, 1)
 			b.probe(t)
-			// The signs come one after the other, so a may have given way to b already.
+			// The signs come one after the other, so a may be failing its probes already.
 			a.urgency.Store(int32(first))
 			a.probe(t)
 			b.urgency.Store(int32(second))
 			b.probe(t)
-			want := map[bool]string{true: givesWay, false: passes}
+			want := map[bool]string{true: fails, false: passes}
 			if gotA, gotB := a.probe(t), b.probe(t); gotA != want[first > second] || gotB != want[second > first] {
 				t.Errorf("urgencies %d and %d: got %s and %s", first, second, gotA, gotB)
 			}
@@ -123,7 +123,7 @@ func TestLastNodePassesUnlessAPeerIsKnownToServe(t *testing.T) {
 		change func(n, peer *drainingNode, clock *clocktesting.FakeClock)
 		want   string
 	}{
-		"the peer serves":        {func(_, _ *drainingNode, _ *clocktesting.FakeClock) {}, givesWay},
+		"the peer serves":        {func(_, _ *drainingNode, _ *clocktesting.FakeClock) {}, fails},
 		"it is no longer probed": {func(_, _ *drainingNode, clock *clocktesting.FakeClock) { clock.Step(time.Minute) }, passes},
 		"it is down":             {func(_, peer *drainingNode, _ *clocktesting.FakeClock) { peer.peers.Close() }, passes},
 		"it failed its last probe": {func(_, peer *drainingNode, _ *clocktesting.FakeClock) {

@@ -119,16 +119,16 @@ func (l *Listeners) countConnections(server *http.Server) {
 	}
 }
 
-// Drain waits, for as long as one request may take, until the connections that
-// were accepted have been answered. Call it once every server is stopped.
-func (l *Listeners) Drain() {
-	drained := make(chan struct{})
+// AwaitConnections waits, for as long as one request may take, until the connections
+// that were accepted have been answered. Call it once every server is stopped.
+func (l *Listeners) AwaitConnections() {
+	answered := make(chan struct{})
 	go func() {
 		l.connections.Wait()
-		close(drained)
+		close(answered)
 	}()
 	select {
-	case <-drained:
+	case <-answered:
 	case <-time.After(requestTimeout):
 	}
 }

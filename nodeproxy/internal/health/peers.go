@@ -41,21 +41,23 @@ func (d *Drain) answerPeer(w http.ResponseWriter, r *http.Request) {
 	port, err := strconv.ParseUint(query.Get("port"), 10, 16)
 	family := v1.IPFamily(query.Get("family"))
 	if err != nil || family != v1.IPv4Protocol && family != v1.IPv6Protocol {
-		http.Error(w, "give a Service's healthCheckNodePort and IP family, as in ?port=32000&family=IPv4", http.StatusBadRequest)
+		http.Error(w, "give a Service's healthCheckNodePort and IP family, as in ?port=32000&family=IPv4",
+			http.StatusBadRequest)
 		return
 	}
 	c := check{uint16(port), family}
 	service := d.Checks.service(c.port)
 	writeJSON(w, true, peerReply{
 		Urgency: d.Departure().Urgency,
-		Passing: service != nil && localEndpoints(service, family) > 0 && d.Clock.Since(d.history(c).passedAt) <= recently,
+		Passing: service != nil && localEndpoints(service, family) > 0 && d.Clock.Since(d.stateOf(c).passedAt) <= maxAge,
 	}, json.Marshal)
 }
 
-// findPeer reports whether another node passes a check and is leaving less urgently. So no two give way to each other.
+// findPeer reports whether another node passes a check and is leaving less urgently. So no two nodes
+// fail their probes because of each other.
 func (d *Drain) findPeer(ctx context.Context, c check, service types.NamespacedName, urgency state.Urgency) bool {
 	candidates := d.ReadyElsewhere(service)
-	if last := d.history(c).peer; slices.Contains(candidates, last) && d.canServe(ctx, last, c, urgency) {
+	if last := d.stateOf(c).peer; slices.Contains(candidates, last) && d.canServe(ctx, last, c, urgency) {
 		return true
 	}
 	rand.Shuffle(len(candidates), func(i, j int) { candidates[i], candidates[j] = candidates[j], candidates[i] })
@@ -73,7 +75,7 @@ func (d *Drain) findPeer(ctx context.Context, c check, service types.NamespacedN
 	for i := 0; i < len(candidates) && peer == ""; i++ {
 		peer = <-answers
 	}
-	d.remember(c, func(h *history) { h.peer = peer })
+	d.updateState(c, func(s *checkState) { s.peer = peer })
 	return peer != ""
 }
 
@@ -93,7 +95,8 @@ func (d *Drain) askPeer(ctx context.Context, node string, c check) (reply peerRe
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	query := url.Values{"port": {strconv.Itoa(int(c.port))}, "family": {string(c.family)}}
-	target := url.URL{Scheme: "http", Host: netip.AddrPortFrom(address, d.PeerPort).String(), Path: peerPath, RawQuery: query.Encode()}
+	host := netip.AddrPortFrom(address, d.PeerPort).String()
+	target := url.URL{Scheme: "http", Host: host, Path: peerPath, RawQuery: query.Encode()}
 	answer, err := get(ctx, target.String())
 	if err != nil {
 		return reply, err

@@ -57,7 +57,7 @@ func (p *Ports) reconcile(port uint16) {
 }
 
 func (p *Ports) open(port uint16) (stop func()) {
-	return p.listeners.Serve(NewServer(p.drain.Guard(p.checks.Handler(port))), AnyAddress(port), func(err error) {
+	return p.listeners.Serve(NewServer(p.drain.Wrap(p.checks.Handler(port))), AnyAddress(port), func(err error) {
 		if service := p.checks.service(port); service != nil {
 			p.warn(state.Problemf(service, "FailedToStartServiceHealthcheck",
 				"Cannot answer health checks on port %d, and will keep trying; "+

@@ -49,7 +49,7 @@ func TestListenerThatFailsIsReportedAndOpenedAgain(t *testing.T) {
 	status.RulesInherited()
 	service := &state.Service{HealthCheckNodePort: port, LocalEndpoints: map[v1.IPFamily]int{v1.IPv4Protocol: 1}}
 	checks, changes, problems := NewChecks(status), []state.Change{{New: service}}, make(chan state.Problem, 100)
-	drain := &Drain{Checks: checks, Probed: func(net.Conn) (uint16, bool) { return 0, false }}
+	drain := &Drain{Checks: checks, ProbedPort: func(net.Conn) (uint16, bool) { return 0, false }}
 	ports := NewPorts(checks, drain, NewListeners(), func(p state.Problem) { problems <- p })
 	defer ports.CloseAll()
 	checks.Apply(changes)

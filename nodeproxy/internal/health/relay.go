@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -19,10 +18,7 @@ import (
 	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
 
-const (
-	relayTimeout  = 3 * time.Second
-	maxRelayedLen = 64 << 10
-)
+const relayTimeout = 3 * time.Second
 
 // errNoListener means that the data plane has no health answer of its own.
 var errNoListener = errors.New("nothing listens on the port")
@@ -38,9 +34,9 @@ type Relay struct {
 	Node   http.Handler
 	Checks *Checks
 	// NodeIPs returns the addresses on which the data plane may listen.
-	NodeIPs func() []netip.Addr
-	Dialled DialledFunc
-	Metrics *metrics.Metrics
+	NodeIPs             func() []netip.Addr
+	OriginalDestination OriginalDestinationFunc
+	Metrics             *metrics.Metrics
 }
 
 // Readiness returns a handler that fails while no data plane listens, and otherwise answers as Node.
@@ -60,14 +56,14 @@ func (r *Relay) Readiness() http.Handler {
 // ServeHTTP answers on the port to which probes are steered. The server must be from NewServer.
 func (r *Relay) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	conn := connOf(req)
-	dialled, err := r.Dialled(conn)
+	original, err := r.OriginalDestination(conn)
 	switch {
 	case err != nil:
 		http.Error(w, fmt.Sprintf("cannot tell which port was probed: %v", err), http.StatusServiceUnavailable)
-	case dialled.Port() == localAddress(conn).Port():
+	case original.Port() == LocalAddress(conn).Port():
 		r.Node.ServeHTTP(w, req)
 	default:
-		r.answer(w, req, dialled.Port())
+		r.answer(w, req, original.Port())
 	}
 }
 
@@ -97,7 +93,7 @@ func (r *Relay) answer(w http.ResponseWriter, req *http.Request, port uint16) {
 }
 
 // ask tries the node's addresses, those of the probe's family first, and then loopback.
-func (r *Relay) ask(req *http.Request, port uint16, path string) (*relayedReply, error) {
+func (r *Relay) ask(req *http.Request, port uint16, path string) (*httpReply, error) {
 	ctx, cancel := context.WithTimeout(req.Context(), relayTimeout)
 	defer cancel()
 	var addrs []netip.Addr
@@ -119,42 +115,11 @@ func (r *Relay) ask(req *http.Request, port uint16, path string) (*relayedReply,
 	return nil, errNoListener
 }
 
-// nothingListens is false if the relay itself ran short, which says nothing of
-// the data plane and must not overrule it.
+// nothingListens is false if the relay itself ran out of files or memory, which says
+// nothing of the data plane and must not overrule it.
 func nothingListens(err error) bool {
 	dial, ok := errors.AsType[*net.OpError](err)
 	errno, _ := errors.AsType[syscall.Errno](err)
 	shortages := []syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM}
 	return ok && dial.Op == "dial" && !slices.Contains(shortages, errno)
-}
-
-type relayedReply struct {
-	code   int
-	header http.Header
-	body   []byte
-}
-
-// get uses a bare transport, which follows no redirect and uses no HTTP proxy.
-func get(ctx context.Context, target string) (*relayedReply, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
-	if err != nil {
-		return nil, err
-	}
-	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxRelayedLen))
-	return &relayedReply{code: resp.StatusCode, header: resp.Header, body: body}, err
-}
-
-func (r *relayedReply) writeTo(w http.ResponseWriter) {
-	for _, name := range []string{"Content-Type", "X-Content-Type-Options", weightHeader} {
-		if value := r.header.Get(name); value != "" {
-			w.Header().Set(name, value)
-		}
-	}
-	w.WriteHeader(r.code)
-	_, _ = w.Write(r.body) // A prober that has left needs no answer.
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	v1 "k8s.io/api/core/v1"
 )
 
 // Health ports can be reached through the VIP, so no client may hold a
@@ -40,17 +42,17 @@ func connOf(r *http.Request) net.Conn { return r.Context().Value(connKey{}).(net
 // AnyAddress returns a port on every address of the node.
 func AnyAddress(port uint16) string { return ":" + strconv.Itoa(int(port)) }
 
-// DialledFunc returns the address that the client of a connection dialled, before any translation.
-type DialledFunc func(net.Conn) (netip.AddrPort, error)
+// OriginalDestinationFunc returns the address that the client of a connection dialled, before any translation.
+type OriginalDestinationFunc func(net.Conn) (netip.AddrPort, error)
 
 // RestrictTo makes a server that listens on every address hang up on clients
 // that dialled neither addr nor a VIP.
-func RestrictTo(server *http.Server, addr netip.Addr, checks *Checks, dialled DialledFunc) {
+func RestrictTo(server *http.Server, addr netip.Addr, checks *Checks, original OriginalDestinationFunc) {
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
-		if state != http.StateNew || localAddress(conn).Addr() == addr {
+		if state != http.StateNew || LocalAddress(conn).Addr() == addr {
 			return
 		}
-		if to, err := dialled(conn); err != nil || !checks.IsVIP(to.Addr()) {
+		if to, err := original(conn); err != nil || !checks.IsVIP(to.Addr()) {
 			conn.Close()
 		}
 	}
@@ -63,13 +65,21 @@ func RestrictToNode(server *http.Server, nodeIPs func() []netip.Addr) {
 		if state != http.StateNew {
 			return
 		}
-		if local := localAddress(conn).Addr(); !local.IsLoopback() && !slices.Contains(nodeIPs(), local) {
+		if local := LocalAddress(conn).Addr(); !local.IsLoopback() && !slices.Contains(nodeIPs(), local) {
 			conn.Close()
 		}
 	}
 }
 
-func localAddress(conn net.Conn) netip.AddrPort {
+// LocalAddress returns the address at which a TCP connection was accepted, with IPv4 in its own form.
+func LocalAddress(conn net.Conn) netip.AddrPort {
 	local := conn.LocalAddr().(*net.TCPAddr).AddrPort()
 	return netip.AddrPortFrom(local.Addr().Unmap(), local.Port())
+}
+
+func requestFamily(r *http.Request) v1.IPFamily {
+	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok && local.IP.To4() == nil {
+		return v1.IPv6Protocol
+	}
+	return v1.IPv4Protocol
 }

@@ -3,7 +3,6 @@ package health
 import (
 	"encoding/json"
 	"maps"
-	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -120,11 +119,4 @@ func localEndpoints(service *state.Service, family v1.IPFamily) int {
 		return count
 	}
 	return service.LocalEndpoints[service.Ports[0].Family]
-}
-
-func requestFamily(r *http.Request) v1.IPFamily {
-	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok && local.IP.To4() == nil {
-		return v1.IPv6Protocol
-	}
-	return v1.IPv4Protocol
 }

@@ -75,7 +75,7 @@ func (s *Status) Synced() <-chan struct{} { return s.synced }
 func (s *Status) Forwarding() bool { return s.snapshot().forwarding }
 
 // SetReadyToTakeOver makes the process ready until its first sync starts. It is for
-// one that cannot sync until its predecessor stops. It returns whether that is news.
+// one that cannot sync until its predecessor stops. It returns whether that is a change.
 func (s *Status) SetReadyToTakeOver() (changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

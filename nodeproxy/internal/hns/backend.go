@@ -18,11 +18,11 @@ import (
 
 // Backend programs HNS.
 type Backend struct {
-	config   *config.Config
-	reporter backend.Reporter
-	version  Version
-	file     stateFile
-	missing  prometheus.Gauge
+	config            *config.Config
+	reporter          backend.Reporter
+	version           Version
+	file              stateFile
+	unprogrammedGauge prometheus.Gauge
 
 	// mu keeps Watch from seeing a sync half done, and guards all that follows.
 	mu sync.Mutex
@@ -71,7 +71,7 @@ func New(api API, env backend.Environment) (*Backend, error) {
 	return &Backend{
 		config: env.Config, reporter: env.Reporter, version: version, file: file,
 		writer: newWriter(api, owned, env.Metrics), canUpdate: version.hasUpdate(),
-		missing: promauto.With(env.Metrics).NewGauge(prometheus.GaugeOpts{
+		unprogrammedGauge: promauto.With(env.Metrics).NewGauge(prometheus.GaugeOpts{
 			Name: "gcelb_nodeproxy_hns_unprogrammed_frontends",
 			Help: "Frontends that the last sync could not program in HNS.",
 		}),
@@ -118,16 +118,19 @@ func (b *Backend) Sync(ctx context.Context, update backend.Update) error {
 		b.checkInterfaces(ctx, update)
 	}
 	lostPolicies := b.owned.reconcile(b.cache)
-	plan := newPlan(b.config, b.version, b.cache, update.Node, update.Services)
-	applier := b.newApplier(plan, update.Node)
+	applier := b.newApplier(newPlan(b.config, b.version, b.cache, update.Node, update.Services), update.Node)
 	if lostPolicies && applier.hasMissingPolicy() {
 		b.markUnprogrammed()
 	}
-	err := applier.run(ctx)
+	return b.apply(ctx, applier)
+}
 
-	b.missing.Set(float64(applier.unprogrammed))
-	retryable := slices.Concat(plan.retryable, applier.failures)
-	for _, problem := range slices.Concat(plan.unsupported, retryable) {
+// apply runs a plan, reports its problems, and records whether the node is now programmed.
+func (b *Backend) apply(ctx context.Context, applier *applier) error {
+	err := applier.run(ctx)
+	b.unprogrammedGauge.Set(float64(applier.unprogrammed))
+	retryable := slices.Concat(applier.plan.retryable, applier.failures)
+	for _, problem := range slices.Concat(applier.plan.unsupported, retryable) {
 		b.reporter.Warn(problem)
 	}
 	if errors.Is(err, errCannotForward) {

@@ -18,11 +18,13 @@ type cache struct {
 // that are new to it, so that its cost does not grow with the cluster. After an
 // error the cache is as it was.
 func (c *cache) refresh(api API, full bool) error {
-	endpoints, err := source[Endpoint]{api.Endpoints, api.EndpointIDs, api.Endpoint}.list(c.endpoints, full)
+	endpointLister := lister[Endpoint]{api.Endpoints, api.EndpointIDs, api.Endpoint}
+	endpoints, err := endpointLister.list(c.endpoints, full)
 	if err != nil {
 		return fmt.Errorf("listing HNS endpoints: %w", err)
 	}
-	balancers, err := source[LoadBalancer]{api.LoadBalancers, api.LoadBalancerIDs, api.LoadBalancer}.list(c.balancers, full)
+	balancerLister := lister[LoadBalancer]{api.LoadBalancers, api.LoadBalancerIDs, api.LoadBalancer}
+	balancers, err := balancerLister.list(c.balancers, full)
 	if err != nil {
 		return fmt.Errorf("listing HNS load balancers: %w", err)
 	}
@@ -30,21 +32,21 @@ func (c *cache) refresh(api API, full bool) error {
 	return nil
 }
 
-// source is the ways to read one kind of object.
-type source[T interface{ id() ID }] struct {
+// lister is the ways to read one kind of object.
+type lister[T interface{ id() ID }] struct {
 	all func() ([]T, error)
 	ids func() ([]ID, error)
 	one func(ID) (T, error)
 }
 
-func (s source[T]) list(known map[ID]T, full bool) (map[ID]T, error) {
+func (l lister[T]) list(known map[ID]T, full bool) (map[ID]T, error) {
 	if !full {
-		return s.listByID(known)
+		return l.listByID(known)
 	}
-	objects, err := s.all()
+	objects, err := l.all()
 	if isGone(err) {
 		// One was deleted under the listing. On a busy node that could happen every time.
-		return s.listByID(nil)
+		return l.listByID(nil)
 	} else if err != nil {
 		return nil, err
 	}
@@ -55,8 +57,8 @@ func (s source[T]) list(known map[ID]T, full bool) (map[ID]T, error) {
 	return listed, nil
 }
 
-func (s source[T]) listByID(known map[ID]T) (map[ID]T, error) {
-	ids, err := s.ids()
+func (l lister[T]) listByID(known map[ID]T) (map[ID]T, error) {
+	ids, err := l.ids()
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +66,7 @@ func (s source[T]) listByID(known map[ID]T) (map[ID]T, error) {
 	for _, id := range ids {
 		object, ok := known[id]
 		if !ok {
-			if object, err = s.one(id); isGone(err) {
+			if object, err = l.one(id); isGone(err) {
 				continue
 			} else if err != nil {
 				return nil, err

@@ -23,6 +23,7 @@ import (
 )
 
 const (
+	nodeName    = "node"
 	healthzPort = 10256
 	dropped     = proxycases.Dropped
 
@@ -53,7 +54,7 @@ type fixture struct {
 func newFixture(tb testing.TB, version hns.Version, overlay bool) *fixture {
 	f := &fixture{
 		Node: hnstest.NewNode(version, overlay), tb: tb, services: state.Services{},
-		node: state.Node{Name: "node", IPs: []netip.Addr{addr("node"), hnstest.Addr("node", true)}},
+		node: state.Node{IPs: []netip.Addr{addr("node"), hnstest.Addr("node", true)}},
 		config: &config.Config{
 			Scope:          config.ScopeFull,
 			HealthzAddress: netip.AddrPortFrom(netip.IPv4Unspecified(), healthzPort),
@@ -92,7 +93,7 @@ func (f *fixture) set(n int, description described, edits ...func(*v1.Service)) 
 	for _, edit := range edits {
 		edit(object)
 	}
-	f.build(object, proxycases.Slices(object, f.node.Name, hnstest.Addr, description.Pods))
+	f.build(object, proxycases.Slices(object, nodeName, hnstest.Addr, description.Pods))
 }
 
 func (f *fixture) object(n int, description described) *v1.Service {
@@ -124,7 +125,7 @@ func (f *fixture) build(object *v1.Service, endpointSlices []*discoveryv1.Endpoi
 	f.tb.Helper()
 	var parsed []*state.Slice
 	for _, slice := range endpointSlices {
-		parsed = append(parsed, state.ParseSlice(slice, f.node.Name))
+		parsed = append(parsed, state.ParseSlice(slice, nodeName))
 	}
 	service, problems := state.Build(state.ParseService(object), parsed, f.node, []v1.IPFamily{v1.IPv4Protocol, v1.IPv6Protocol})
 	if len(problems) > 0 {

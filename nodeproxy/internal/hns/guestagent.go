@@ -20,19 +20,19 @@ func (b *Backend) checkInterfaces(ctx context.Context, update backend.Update) {
 		klog.FromContext(ctx).Error(err, "Cannot check the host's interfaces for load balancer addresses")
 		return
 	}
-	var owned []netip.Addr
+	var assigned []netip.Addr
 	for _, service := range update.Services {
 		for _, vip := range service.VIPs {
 			if slices.Contains(addresses, vip) && !slices.Contains(update.Node.IPs, vip) {
-				owned = append(owned, vip)
+				assigned = append(assigned, vip)
 			}
 		}
 	}
-	if len(owned) > 0 {
+	if len(assigned) > 0 {
 		// The same example each time keeps the event from being raised again.
-		b.reporter.Warn(state.Problemf(nil, reasonOwnedVIP,
+		b.reporter.Warn(state.Problemf(nil, reasonVIPOnInterface,
 			"Load balancer address %s is on an interface of the host, which can break its pods' networking. "+
 				"GCE's guest agent puts it there; set disable-address-manager=true in the VM's metadata, and restart the VM",
-			slices.MinFunc(owned, netip.Addr.Compare)))
+			slices.MinFunc(assigned, netip.Addr.Compare)))
 	}
 }

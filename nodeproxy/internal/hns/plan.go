@@ -5,26 +5,12 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/config"
 	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
-
-// The reasons of this backend's events.
-const (
-	reasonUnsupported = "UnsupportedOnThisHost"
-	reasonNoEndpoint  = "HNSEndpointMissing"
-	reasonProbe       = "ProbeNotForwarded"
-	reasonConflict    = "HNSPortInUse"
-	reasonWrite       = "HNSWriteFailed"
-	reasonOwnedVIP    = "VIPOnInterface"
-	reasonStateFile   = "HNSStateFileUnusable"
-)
-
-const defaultAffinityTimeout = time.Duration(v1.DefaultClientIPServiceAffinitySeconds) * time.Second
 
 // plan is what HNS should hold.
 type plan struct {
@@ -85,6 +71,14 @@ func (p *planner) unsupportedf(service *state.Service, format string, args ...an
 	p.unsupported = append(p.unsupported, state.Problemf(service, reasonUnsupported, format, args...))
 }
 
+func (p *planner) noEndpointf(service *state.Service, format string, args ...any) {
+	p.retryable = append(p.retryable, state.Problemf(service, reasonNoEndpoint, format, args...))
+}
+
+func (p *planner) probeNotForwardedf(service *state.Service, format string, args ...any) {
+	p.unsupported = append(p.unsupported, state.Problemf(service, reasonProbe, format, args...))
+}
+
 func (p *planner) addHost() {
 	if p.config.Windows.EnableDSR && !p.version.hasDSR() {
 		p.unsupportedf(nil,
@@ -93,33 +87,6 @@ func (p *planner) addHost() {
 	}
 	if p.cache.network.Overlay {
 		p.sourceVIP = new(p.sourceVIPEndpoint())
-	}
-}
-
-func (p *planner) addService(service *state.Service) {
-	p.checkAffinity(service)
-	for i := range service.Ports {
-		port := &service.Ports[i]
-		protocol, ok := protocolOf(port.Protocol)
-		if !ok {
-			p.unsupportedf(service,
-				"HNS cannot balance %s, so those ports are not served; keep their clients on Linux nodes", port.Protocol)
-		} else if p.serves(service, port.Family) {
-			for _, f := range port.Frontends {
-				p.addFrontend(service, port, f, protocol)
-			}
-		}
-	}
-}
-
-func protocolOf(protocol v1.Protocol) (Protocol, bool) {
-	switch protocol {
-	case v1.ProtocolTCP:
-		return TCP, true
-	case v1.ProtocolUDP:
-		return UDP, true
-	default:
-		return 0, false
 	}
 }
 
@@ -139,44 +106,6 @@ func (p *planner) serves(service *state.Service, family v1.IPFamily) bool {
 	return false
 }
 
-func (p *planner) checkAffinity(service *state.Service) {
-	switch timeout := service.AffinityTimeout; {
-	case timeout == 0:
-	case !p.version.hasAffinity():
-		p.unsupportedf(service,
-			"HNS %s has no session affinity, so clients may change pods; use Windows Server 2022 or later", p.version)
-	case timeout != defaultAffinityTimeout:
-		p.unsupportedf(service, "HNS has no timeout for session affinity, so timeoutSeconds has no effect; remove it")
-	}
-}
-
-func (p *planner) addFrontend(service *state.Service, port *state.Port, f state.Frontend, protocol Protocol) {
-	if f.Restricted {
-		p.unsupportedf(service,
-			"HNS cannot filter by loadBalancerSourceRanges; only the VPC firewall enforces them, "+
-				"and it does not see this node's own pods")
-	}
-	pool := port.Pool(f)
-	if service.PreserveDestination && (f.Kind == state.NodePort || f.Kind == state.LoadBalancerIP) {
-		pool = port.Local
-	}
-	pool, targetPort := p.withCommonestPort(service, pool)
-
-	wanted := p.newPolicy(service, Frontend{f.AddrPort, protocol}, targetPort)
-	flags, mappingFlags := p.flags(service, f)
-	wanted.balancer.Flags |= flags
-	wanted.balancer.Mappings[0].Flags = mappingFlags
-	if service.AffinityTimeout > 0 && p.version.hasAffinity() {
-		wanted.balancer.Mappings[0].Distribution = ByClientIP
-	}
-	p.addBackends(&wanted, pool)
-	p.policies = append(p.policies, wanted)
-
-	if f.Kind == state.ClusterIP && p.cache.network.Overlay {
-		p.addClusterIPEndpoint(f.Addr())
-	}
-}
-
 func (p *planner) newPolicy(service *state.Service, f Frontend, targetPort uint16) policy {
 	vip := f.Address.Addr()
 	balancer := LoadBalancer{
@@ -193,51 +122,4 @@ func (p *planner) newPolicy(service *state.Service, f Frontend, targetPort uint1
 		balancer.Flags = FlagIPv6
 	}
 	return policy{service: service, frontend: f, balancer: balancer}
-}
-
-func (p *planner) flags(service *state.Service, f state.Frontend) (flags Flags, mapping MappingFlags) {
-	if f.Kind == state.ClusterIP {
-		if p.config.Windows.EnableDSR && p.version.hasDSR() {
-			flags = FlagDSR
-		}
-		return flags, 0
-	}
-
-	mapping = MappingExternalVIP
-	if f.Kind == state.NodePort {
-		mapping |= MappingLocalRoutedVIP
-	}
-	preserve := service.PreserveDestination && f.Kind == state.LoadBalancerIP
-	switch {
-	case !f.Local && !preserve:
-	case !p.version.hasDSR():
-		p.unsupportedf(service,
-			"HNS %s has no direct server return, "+
-				"so traffic stays on the node but pods do not see its original addresses; update Windows", p.version)
-	case preserve:
-		flags, mapping = FlagDSR, mapping|MappingUseMux|MappingPreserveDIP
-	default:
-		flags = FlagDSR
-	}
-	return flags, mapping
-}
-
-// withCommonestPort returns the endpoints that have the most common port, since a policy
-// has only one. They differ while a rollout renumbers a named port.
-func (p *planner) withCommonestPort(service *state.Service, pool []state.Endpoint) ([]state.Endpoint, uint16) {
-	counts := map[uint16]int{}
-	var best uint16
-	for _, e := range pool {
-		counts[e.Port()]++
-		if counts[e.Port()] > counts[best] {
-			best = e.Port()
-		}
-	}
-	if len(counts) > 1 {
-		p.unsupportedf(service,
-			"HNS sends to one target port, so only the pods that use port %d get traffic; give all pods the same port",
-			best)
-		pool = slices.DeleteFunc(slices.Clone(pool), func(e state.Endpoint) bool { return e.Port() != best })
-	}
-	return pool, best
 }

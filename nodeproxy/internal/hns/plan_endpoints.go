@@ -29,7 +29,7 @@ func (p *planner) addBackends(wanted *policy, pool []state.Endpoint) {
 				"Host-network pods on this node have no HNS endpoint, and get no traffic from it; use the pod network")
 		case e.Local:
 			// A remote endpoint in its place would keep the CNI plugin from making the real one.
-			p.retryablef(wanted.service,
+			p.noEndpointf(wanted.service,
 				"Pod address %s is on this node but has no HNS endpoint, and gets no traffic; check the CNI plugin", ip)
 		case p.cache.network.Overlay:
 			p.addOverlayBackend(wanted, ip)
@@ -44,7 +44,7 @@ func (p *planner) addOverlayBackend(wanted *policy, ip netip.Addr) {
 	provider, routed := p.cache.network.providerOf(ip)
 	if !routed {
 		if slices.ContainsFunc(p.config.Windows.ClusterCIDRs, func(pods netip.Prefix) bool { return pods.Contains(ip) }) {
-			p.retryablef(wanted.service,
+			p.noEndpointf(wanted.service,
 				"The overlay network has no route to pod address %s, which gets no traffic; check the CNI plugin", ip)
 			return
 		}
@@ -69,10 +69,6 @@ func (n Network) providerOf(ip netip.Addr) (provider netip.Addr, ok bool) {
 		}
 	}
 	return provider, provider.IsValid()
-}
-
-func (p *planner) retryablef(service *state.Service, format string, args ...any) {
-	p.retryable = append(p.retryable, state.Problemf(service, reasonNoEndpoint, format, args...))
 }
 
 func (p *planner) remoteBackend(ip, provider netip.Addr) Endpoint {

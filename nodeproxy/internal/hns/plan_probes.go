@@ -15,7 +15,9 @@ import (
 // the guest agent's address manager disabled, Windows would drop the probes.
 //
 // The policies do not depend on a Service's protocol or pods: probes are always
-// TCP, and a node without pods must be able to say so.
+// TCP, and a node without pods must be able to say so. Unlike on Linux, a Local Service
+// gets no policy for the node's port, which its load balancer probes only briefly after
+// a change of policy: each one costs a write, and Server 2019 may refuse that port.
 func (p *planner) addProbes(services []*state.Service) {
 	taken := tcpFrontends(services)
 	root := p.rootEndpoint()
@@ -28,9 +30,9 @@ func (p *planner) addProbes(services []*state.Service) {
 				continue
 			}
 			if holder := taken[address]; holder != nil {
-				p.unsupported = append(p.unsupported, state.Problemf(service, reasonProbe,
+				p.probeNotForwardedf(service,
 					"Probes of %s do not reach the host, because Service %s uses that port; "+
-						"give it another", address, holder.Name))
+						"give it another", address, holder.Name)
 			} else if p.canReachRoot(root, service, address) {
 				planned[address] = true
 				wanted := p.newPolicy(service, Frontend{address, TCP}, port)
@@ -89,14 +91,14 @@ func (p *planner) canReachRoot(root Endpoint, service *state.Service, probed net
 		p.reportMissingRoot()
 		return false
 	case i < 0:
-		p.unsupported = append(p.unsupported, state.Problemf(service, reasonProbe,
+		p.probeNotForwardedf(service,
 			"Probes of %s do not reach the host, because HNS endpoint %q has no %s address; "+
-				"give it one", probed, root.Name, family))
+				"give it one", probed, root.Name, family)
 		return false
 	case probed.Port() == healthz.Port() && !healthz.Addr().IsUnspecified() && healthz.Addr() != root.IPs[i]:
-		p.unsupported = append(p.unsupported, state.Problemf(nil, reasonProbe,
+		p.probeNotForwardedf(nil,
 			"Load balancer probes arrive at %s, but /healthz is served on %s; "+
-				"set --healthz-bind-address to 0.0.0.0", root.IPs[i], healthz.Addr()))
+				"set --healthz-bind-address to 0.0.0.0", root.IPs[i], healthz.Addr())
 	}
 	return true
 }

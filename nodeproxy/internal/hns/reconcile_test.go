@@ -89,7 +89,7 @@ func TestPolicyRemovedByHandComesBack(t *testing.T) {
 	expect(t, "times marked unhealthy", 1, f.take().losses)
 }
 
-func TestPolicyEditedByHandIsMended(t *testing.T) {
+func TestPolicyEditedByHandIsRepaired(t *testing.T) {
 	f := programmedFixture(t, hnstest.Server2019)
 	edited := f.PolicyAt(at("vip1", 80))
 	edited.Flags = hns.FlagDSR

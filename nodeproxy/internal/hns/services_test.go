@@ -9,14 +9,13 @@ import (
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/hns"
 	"github.com/gcelb/gcelb/nodeproxy/internal/hns/hnstest"
-	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 	"github.com/gcelb/gcelb/test/proxycases"
 )
 
 const unsupported = "UnsupportedOnThisHost"
 
 func preserveDestination(s *v1.Service) {
-	s.Annotations = map[string]string{state.AnnotationPreserveDestination: "true"}
+	s.Annotations = map[string]string{"preserve-destination": "true"}
 }
 
 // The numbers are those that kube-proxy gives HNS.
@@ -141,8 +140,8 @@ func TestWhatTheHostCannotDoRaisesAnEvent(t *testing.T) {
 func TestMixedTargetPortsUseTheMostCommon(t *testing.T) {
 	f := newFixture(t, hnstest.Latest, l2bridge)
 	object := f.object(1, described{})
-	old := proxycases.Slices(object, f.node.Name, hnstest.Addr, pods("remote1"))
-	renumbered := proxycases.Slices(object, f.node.Name, hnstest.Addr, pods("remote2", "remote3"))
+	old := proxycases.Slices(object, nodeName, hnstest.Addr, pods("remote1"))
+	renumbered := proxycases.Slices(object, nodeName, hnstest.Addr, pods("remote2", "remote3"))
 	renumbered[0].Ports[0].Port = new(int32(9090))
 	f.build(object, slices.Concat(old, renumbered))
 	f.sync()

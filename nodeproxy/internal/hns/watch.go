@@ -42,7 +42,8 @@ func (b *Backend) drifted() bool {
 	if err != nil {
 		return errors.Is(err, ErrNetworkNotFound)
 	}
-	if network.ID != b.cache.network.ID || !sets.New(network.RemoteSubnets...).Equal(sets.New(b.cache.network.RemoteSubnets...)) {
+	known := b.cache.network
+	if network.ID != known.ID || !sets.New(network.RemoteSubnets...).Equal(sets.New(known.RemoteSubnets...)) {
 		return true
 	}
 	if intact, err := b.policiesIntact(); err == nil && !intact {

@@ -19,11 +19,12 @@ type writer struct {
 }
 
 // newWriter registers its metric unless registry is nil.
-func newWriter(api API, l *ownership, registry prometheus.Registerer) writer {
-	return writer{api: api, cache: &cache{}, owned: l, writes: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
+func newWriter(api API, owned *ownership, registry prometheus.Registerer) writer {
+	writes := promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "gcelb_nodeproxy_hns_writes_total",
 		Help: "Writes to HNS, by operation and by whether they succeeded.",
-	}, []string{"operation", "result"})}
+	}, []string{"operation", "result"})
+	return writer{api: api, cache: &cache{}, owned: owned, writes: writes}
 }
 
 func (w writer) record(ctx context.Context, operation string, err error, keysAndValues ...any) {
@@ -39,8 +40,7 @@ func (w writer) createBalancer(ctx context.Context, wanted LoadBalancer) error {
 	listed, err := w.api.CreateLoadBalancer(wanted)
 	w.record(ctx, "create_load_balancer", err, "frontends", wanted.Frontends(), "id", listed.ID)
 	if err == nil {
-		w.cache.balancers[listed.ID] = listed
-		w.owned.recordWrite(wanted, listed)
+		w.storeBalancer(wanted, listed)
 	}
 	return err
 }
@@ -49,10 +49,14 @@ func (w writer) updateBalancer(ctx context.Context, wanted LoadBalancer) error {
 	listed, err := w.api.UpdateLoadBalancer(wanted)
 	w.record(ctx, "update_load_balancer", err, "frontends", wanted.Frontends(), "id", wanted.ID)
 	if err == nil {
-		w.cache.balancers[listed.ID] = listed
-		w.owned.recordWrite(wanted, listed)
+		w.storeBalancer(wanted, listed)
 	}
 	return err
+}
+
+func (w writer) storeBalancer(wanted, listed LoadBalancer) {
+	w.cache.balancers[listed.ID] = listed
+	w.owned.recordWrite(wanted, listed)
 }
 
 func (w writer) deleteBalancer(ctx context.Context, id ID) error {

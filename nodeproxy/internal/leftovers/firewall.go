@@ -10,16 +10,16 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// opening is a chain with which kube-proxy in iptables mode lets traffic through a
+// acceptChain is a chain with which kube-proxy in iptables mode lets traffic through a
 // host firewall. This proxy cannot do the same, because an accept in one table does
 // not overrule a drop in another.
-type opening struct {
+type acceptChain struct {
 	// builtin is the firewall's chain, which jumps to chain.
 	builtin, chain string
 	admits         string
 }
 
-var openings = []opening{
+var acceptChains = []acceptChain{
 	{builtin: "FORWARD", chain: "KUBE-FORWARD", admits: "Service traffic"},
 	{builtin: "INPUT", chain: "KUBE-NODEPORTS", admits: "probes of health check node ports"},
 }
@@ -36,11 +36,11 @@ const (
 // firewallFirst replaces the usual advice, which would stop the traffic.
 const firewallFirst = "first see the event " + reasonFirewall + "; then, " + runCleanup
 
-func (c *Checker) warnOfDependence(program string, family v1.IPFamily, o opening, d denial) {
+func (c *Checker) warnOfDependence(program string, family v1.IPFamily, accept acceptChain, d denial) {
 	c.warnf(reasonFirewall,
 		"The %s chain of %s (%s) %s, so %s may depend on kube-proxy's chain %s, which this proxy leaves in place; "+
 			`make the host's firewall accept that traffic before you run "kube-proxy --cleanup" or reboot`,
-		o.builtin, program, family, d, o.admits, o.chain)
+		accept.builtin, program, family, d, accept.admits, accept.chain)
 }
 
 func denialOf(chain *nftables.Chain, rules []*nftables.Rule) denial {

@@ -6,14 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gcelb/gcelb/nodeproxy/internal/nft"
 )
 
 // iptables-nft keeps its rules in nftables, in tables that all its users share.
@@ -26,9 +26,6 @@ const (
 	postroutingChain = "KUBE-POSTROUTING"
 	markChain        = "KUBE-MARK-MASQ"
 	canaryChain      = "KUBE-PROXY-CANARY"
-
-	// changesPerCommit keeps a transaction and its acknowledgements within a default socket buffer.
-	changesPerCommit = 100
 )
 
 // chainNames says which chains of a table are kube-proxy's. The prefix KUBE- is not
@@ -70,8 +67,9 @@ type sharedTable struct {
 	keep sets.Set[string]
 }
 
-func (c *Checker) findInIPTables(conn *nftables.Conn, family v1.IPFamily) ([]leftover, error) {
-	chains, err := conn.ListChainsOfTableFamily(tableFamilies[family])
+// listSharedTables returns the tables that kube-proxy uses, by name. One that does not exist has no chains.
+func listSharedTables(conn *nftables.Conn, family v1.IPFamily) (map[string]*sharedTable, error) {
+	chains, err := conn.ListChainsOfTableFamily(nft.TableFamily(family))
 	if err != nil {
 		return nil, err
 	}
@@ -89,16 +87,23 @@ func (c *Checker) findInIPTables(conn *nftables.Conn, family v1.IPFamily) ([]lef
 			table.chains[chain.Name] = chain
 		}
 	}
+	return tables, nil
+}
 
+func (c *Checker) findInIPTables(conn *nftables.Conn, family v1.IPFamily) ([]leftover, error) {
+	tables, err := listSharedTables(conn, family)
+	if err != nil {
+		return nil, err
+	}
 	filter, advice := tables[filterTable], runCleanup
-	for _, o := range openings {
-		d, err := filter.denialBehind(o)
+	for _, accept := range acceptChains {
+		d, err := filter.denialBehind(accept)
 		if err != nil {
 			return nil, err
 		}
 		if d != noDenial {
-			c.warnOfDependence("iptables", family, o, d)
-			filter.keep.Insert(o.chain)
+			c.warnOfDependence("iptables", family, accept, d)
+			filter.keep.Insert(accept.chain)
 			advice = firewallFirst
 		}
 	}
@@ -114,13 +119,13 @@ func (c *Checker) findInIPTables(conn *nftables.Conn, family v1.IPFamily) ([]lef
 	}}, nil
 }
 
-// denialBehind says what would become of the traffic that an opening admits, without it.
-func (t *sharedTable) denialBehind(o opening) (denial, error) {
-	if t.chains[o.builtin] == nil || t.chains[o.chain] == nil {
+// denialBehind says what would become of the traffic that an acceptChain admits, without it.
+func (t *sharedTable) denialBehind(accept acceptChain) (denial, error) {
+	if t.chains[accept.builtin] == nil || t.chains[accept.chain] == nil {
 		return noDenial, nil
 	}
-	rules, err := t.rules(o.builtin)
-	return denialOf(t.chains[o.builtin], rules), err
+	rules, err := t.rules(accept.builtin)
+	return denialOf(t.chains[accept.builtin], rules), err
 }
 
 func (t *sharedTable) rules(name string) ([]*nftables.Rule, error) {
@@ -130,101 +135,4 @@ func (t *sharedTable) rules(name string) ([]*nftables.Rule, error) {
 		return nil, fmt.Errorf("reading the chain %s: %w", name, err)
 	}
 	return rules, nil
-}
-
-// remove deletes kube-proxy's chains and its jumps to them. It leaves, and names in its
-// error, any chain that another program jumps to.
-func (t *sharedTable) remove(ctx context.Context) error {
-	jumps, inUse, err := t.findJumps()
-	if err != nil {
-		return err
-	}
-	var deletions []*nftables.Chain
-	for _, name := range slices.Sorted(maps.Keys(t.chains)) {
-		if t.names.has(name) && !t.keep.Has(name) && name != servicesChain {
-			deletions = append(deletions, t.chains[name])
-		}
-	}
-	if last := t.chains[servicesChain]; last != nil && !t.keep.Has(servicesChain) {
-		deletions = append(deletions, last)
-	}
-
-	// The jumps go in one transaction, after which no packet meets the chains.
-	for _, jump := range jumps {
-		if !t.keep.Has(jumpTarget(jump)) {
-			if err := t.conn.DelRule(jump); err != nil {
-				return err
-			}
-		}
-	}
-	if err := t.conn.Flush(); err != nil {
-		return fmt.Errorf("deleting the jumps to its chains: %w", err)
-	}
-	// The chains jump to each other, so all must be empty before any can be deleted.
-	for _, change := range []func(*nftables.Chain){t.conn.FlushChain, t.conn.DelChain} {
-		for group := range slices.Chunk(deletions, changesPerCommit) {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			for _, chain := range group {
-				change(chain)
-			}
-			if err := t.conn.Flush(); err != nil {
-				return fmt.Errorf("deleting its chains: %w", err)
-			}
-		}
-	}
-	return errors.Join(inUse...)
-}
-
-// findJumps returns kube-proxy's jumps from the built-in chains. It adds to keep the
-// chains that other rules jump to, and returns an error for each of those.
-func (t *sharedTable) findJumps() (jumps []*nftables.Rule, inUse []error, err error) {
-	for _, name := range slices.Sorted(maps.Keys(t.chains)) {
-		if t.names.has(name) {
-			continue
-		}
-		rules, err := t.rules(name)
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, rule := range rules {
-			switch target := jumpTarget(rule); {
-			case t.chains[name].Hooknum != nil && slices.Contains(t.names.entries, target):
-				jumps = append(jumps, rule)
-			case t.names.has(target) && !t.keep.Has(target):
-				inUse = append(inUse, fmt.Errorf("%s is left because the chain %s jumps to it", target, name))
-				if err := t.keepWithTargets(target); err != nil {
-					return nil, nil, err
-				}
-			}
-		}
-	}
-	return jumps, inUse, nil
-}
-
-// keepWithTargets keeps a chain, and all that it needs to work.
-func (t *sharedTable) keepWithTargets(name string) error {
-	if t.keep.Has(name) || !t.names.has(name) {
-		return nil
-	}
-	t.keep.Insert(name)
-	if name == markChain {
-		t.keep.Insert(postroutingChain) // It masquerades what the other marks.
-	}
-	rules, err := t.rules(name)
-	for _, rule := range rules {
-		err = errors.Join(err, t.keepWithTargets(jumpTarget(rule)))
-	}
-	return err
-}
-
-// jumpTarget returns the chain that a rule jumps or goes to, if any.
-func jumpTarget(rule *nftables.Rule) string {
-	for _, e := range rule.Exprs {
-		if verdict, ok := e.(*expr.Verdict); ok {
-			return verdict.Chain
-		}
-	}
-	return ""
 }

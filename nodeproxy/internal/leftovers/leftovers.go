@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/config"
+	"github.com/gcelb/gcelb/nodeproxy/internal/nft"
 	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
 
@@ -34,11 +35,6 @@ const (
 	runCleanup = `once that proxy has stopped, run "kube-proxy --cleanup" on the node`
 )
 
-var tableFamilies = map[v1.IPFamily]nftables.TableFamily{
-	v1.IPv4Protocol: nftables.TableFamilyIPv4,
-	v1.IPv6Protocol: nftables.TableFamilyIPv6,
-}
-
 // Options is what a Checker is made from.
 type Options struct {
 	Config   *config.Config
@@ -50,7 +46,7 @@ type Options struct {
 	Replaced func() bool
 }
 
-// Checker looks after the leftovers in the calling thread's network namespace.
+// Checker handles the leftovers in the calling thread's network namespace.
 type Checker struct {
 	options Options
 	tables  prometheus.Gauge
@@ -111,35 +107,43 @@ func (c *Checker) find(family v1.IPFamily) ([]leftover, error) {
 	if err != nil {
 		return nil, err
 	}
-	tables, err := conn.ListTablesOfFamily(tableFamilies[family])
+	tables, err := conn.ListTablesOfFamily(nft.TableFamily(family))
 	if err != nil {
 		return nil, err
 	}
-	named := func(name string) int {
-		return slices.IndexFunc(tables, func(t *nftables.Table) bool { return t.Name == name })
+	byName := map[string]*nftables.Table{}
+	for _, table := range tables {
+		byName[table.Name] = table
 	}
 
-	var found []leftover
-	if c.options.Config.Scope == config.ScopeHealth {
-		if named(fullScopeTable) >= 0 {
-			found = append(found, leftover{
-				table: fullScopeTable, owner: "gcelb-nodeproxy in full scope",
-				advice: `once that proxy has stopped, run "gcelb-nodeproxy --cleanup" on the node`,
-			})
-		}
-		return found, nil
+	switch {
+	case c.options.Config.Scope == config.ScopeFull:
+		return c.findKubeProxy(conn, family, byName)
+	case byName[fullScopeTable] != nil:
+		return []leftover{{
+			table: fullScopeTable, owner: "gcelb-nodeproxy in full scope",
+			advice: `once that proxy has stopped, run "gcelb-nodeproxy --cleanup" on the node`,
+		}}, nil
+	default:
+		return nil, nil
 	}
-	if i := named(kubeProxyTable); i >= 0 {
+}
+
+// findKubeProxy looks in nftables, iptables-nft and iptables-legacy.
+func (c *Checker) findKubeProxy(
+	conn *nftables.Conn, family v1.IPFamily, tables map[string]*nftables.Table,
+) (found []leftover, err error) {
+	if table := tables[kubeProxyTable]; table != nil {
 		found = append(found, leftover{
 			table: kubeProxyTable, owner: "kube-proxy in nftables mode", advice: runCleanup,
 			remove: func(context.Context) error {
-				conn.DelTable(tables[i])
+				conn.DelTable(table)
 				return conn.Flush()
 			},
 		})
 	}
 	var inIPTables []leftover
-	if named(natTable) >= 0 || named(filterTable) >= 0 {
+	if tables[natTable] != nil || tables[filterTable] != nil {
 		inIPTables, err = c.findInIPTables(conn, family)
 	}
 	inLegacy, legacyErr := c.findInLegacyIPTables(family)

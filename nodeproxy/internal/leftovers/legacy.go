@@ -15,9 +15,9 @@ import (
 func (c *Checker) findInLegacyIPTables(family v1.IPFamily) ([]leftover, error) {
 	advice := runCleanup
 	filter, filterErr := xtables.Read(family, filterTable)
-	for _, o := range openings {
-		if filter.Drops(o.builtin) && filter.HasChain(o.chain) {
-			c.warnOfDependence("iptables-legacy", family, o, denialByPolicy)
+	for _, accept := range acceptChains {
+		if filter.Drops(accept.builtin) && filter.HasChain(accept.chain) {
+			c.warnOfDependence("iptables-legacy", family, accept, denialByPolicy)
 			advice = firewallFirst
 		}
 	}

@@ -159,10 +159,10 @@ func portsWithoutLocalEndpoints(service *state.Service, family v1.IPFamily) (int
 		if port.Family != family || len(port.Local) > 0 || len(port.Cluster) == 0 {
 			continue
 		}
-		if slices.ContainsFunc(port.Frontends, func(f state.Frontend) bool { return f.Local && f.Kind == state.ClusterIP }) {
+		if port.InternalLocal() {
 			internal++
 		}
-		if slices.ContainsFunc(port.Frontends, func(f state.Frontend) bool { return f.Local && f.Kind != state.ClusterIP }) {
+		if port.ExternalLocal() {
 			external++
 		}
 	}

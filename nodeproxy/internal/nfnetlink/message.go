@@ -54,9 +54,6 @@ func NewMessage(h Header) *Encoder {
 	return &Encoder{buf: buf}
 }
 
-// Len returns the size of the message so far.
-func (e *Encoder) Len() int { return len(e.buf) }
-
 // Grow makes room for n more bytes.
 func (e *Encoder) Grow(n int) { e.buf = slices.Grow(e.buf, n) }
 

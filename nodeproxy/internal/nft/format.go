@@ -50,11 +50,7 @@ func (b *Batch) String() string {
 }
 
 func (b *Batch) format(c command) string {
-	family := "ip"
-	if b.table.Family == nftables.TableFamilyIPv6 {
-		family = "ip6"
-	}
-	return strings.TrimSpace(strings.Join([]string{c.verb, family, b.table.Name, c.arguments()}, " "))
+	return strings.TrimSpace(strings.Join([]string{c.verb, b.table.String(), c.arguments()}, " "))
 }
 
 func text(s string) func() string { return func() string { return s } }

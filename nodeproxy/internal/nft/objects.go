@@ -14,6 +14,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
 )
 
 // Table names a table.
@@ -22,10 +23,26 @@ type Table struct {
 	Name   string
 }
 
+// TableFamily returns the family of the tables that see the packets of an IP family.
+func TableFamily(family v1.IPFamily) nftables.TableFamily {
+	if family == v1.IPv4Protocol {
+		return nftables.TableFamilyIPv4
+	}
+	return nftables.TableFamilyIPv6
+}
+
+// String gives the table as nft's commands name it, as in "ip6 gcelb".
+func (t Table) String() string {
+	if t.Family == nftables.TableFamilyIPv6 {
+		return "ip6 " + t.Name
+	}
+	return "ip " + t.Name
+}
+
 // Chain is a chain with its rules.
 type Chain struct {
 	Name string
-	// Hook is nil for a chain that is only reached from others.
+	// Hook makes it a base chain. It is nil for a chain that is only reached from others.
 	Hook  *NATHook
 	Rules []Rule
 }

@@ -42,8 +42,8 @@ func (c *Conn) HasRules(table Table, chain string) (bool, error) {
 // ChainInfo is what the kernel says of a chain.
 type ChainInfo struct {
 	Name string
-	// Hooked says that packets enter the chain from a hook. NATHook is set if its type is nat.
-	Hooked  bool
+	// IsBase says that packets enter the chain from a hook. NATHook is set if its type is nat.
+	IsBase  bool
 	NATHook *NATHook
 }
 
@@ -57,7 +57,7 @@ func (c *Conn) Chains(table Table) ([]ChainInfo, error) {
 			return
 		}
 		hook := m.Get(unix.NFTA_CHAIN_HOOK)
-		chain := ChainInfo{Name: m.Get(unix.NFTA_CHAIN_NAME).Text(), Hooked: hook != nil}
+		chain := ChainInfo{Name: m.Get(unix.NFTA_CHAIN_NAME).Text(), IsBase: hook != nil}
 		if m.Get(unix.NFTA_CHAIN_TYPE).Text() == string(nftables.ChainTypeNAT) {
 			chain.NATHook = &NATHook{
 				Point:    uint32(hook.Get(unix.NFTA_HOOK_HOOKNUM).Uint()),

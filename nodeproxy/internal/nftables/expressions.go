@@ -45,13 +45,13 @@ type family struct {
 func newFamily(name v1.IPFamily) family {
 	if name == v1.IPv4Protocol {
 		return family{
-			name: name, number: nftables.TableFamilyIPv4, loopback: netip.MustParsePrefix("127.0.0.0/8"), portUnreachable: 3,
+			name: name, number: nft.TableFamily(name), loopback: netip.MustParsePrefix("127.0.0.0/8"), portUnreachable: 3,
 			saddr: header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 12),
 			daddr: header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 16),
 		}
 	}
 	return family{
-		name: name, number: nftables.TableFamilyIPv6, loopback: netip.MustParsePrefix("::1/128"), portUnreachable: 4,
+		name: name, number: nft.TableFamily(name), loopback: netip.MustParsePrefix("::1/128"), portUnreachable: 4,
 		saddr: header(nftables.TypeIP6Addr, expr.PayloadBaseNetworkHeader, 8),
 		daddr: header(nftables.TypeIP6Addr, expr.PayloadBaseNetworkHeader, 24),
 	}
@@ -100,7 +100,7 @@ func mapped(k key, set *nft.Set) field {
 //
 // The kernel would take it as it is, but nft would then crash on listing the
 // ruleset, or refuse to load what it listed, and host firewalls do both. So the
-// number takes a detour through the packet's priority, which is put back at once.
+// number is copied through the packet's priority, which is restored at once.
 // nft shows "meta priority set n meta priority set meta priority", and then
 // "meta priority" in the key.
 func number(n field) field {
@@ -225,7 +225,8 @@ func translated() nft.Rule {
 
 // changeMark is "meta mark set meta mark & ~bits | to".
 func changeMark(bits, to uint32) nft.Rule {
-	return rule(mark.masked(numberField(^bits), numberField(to)).load(firstRegister), setMeta(expr.MetaKeyMARK, firstRegister))
+	changed := mark.masked(numberField(^bits), numberField(to))
+	return rule(changed.load(firstRegister), setMeta(expr.MetaKeyMARK, firstRegister))
 }
 
 func setMeta(key expr.MetaKey, register uint32) nft.Rule {

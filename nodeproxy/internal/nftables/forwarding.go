@@ -9,7 +9,6 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/config"
 	"github.com/gcelb/gcelb/nodeproxy/internal/nft"
@@ -23,9 +22,7 @@ const (
 	chainPostrouting = "postrouting"
 )
 
-var protocols = []v1.Protocol{v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP}
-
-// fullLayout forwards Service traffic. All its chains are of type nat, so only
+// fullLayout forwards Service traffic. All its base chains are of type nat, so only
 // the first packet of a connection meets any rule. That packet goes from its
 // frontend to a picker, which draws a slot and looks up the endpoint in it.
 type fullLayout struct {
@@ -81,8 +78,8 @@ func (l *fullLayout) create(w *nft.Writer) {
 		l.addresses.create(b)
 		l.nodePorts.create(b)
 		b.AddSet(l.overridden)
-		for _, hooked := range []string{chainPrerouting, chainOutput} {
-			b.AddChain(l.overrideChain(hooked))
+		for _, base := range []string{chainPrerouting, chainOutput} {
+			b.AddChain(l.overrideChain(base))
 		}
 
 		rejecting := nft.Chain{Name: l.generation.name("no-endpoints"), Rules: []nft.Rule{l.reject()}}
@@ -96,7 +93,7 @@ func (l *fullLayout) create(w *nft.Writer) {
 	})
 }
 
-func (l *fullLayout) hookedChains() []nft.Chain {
+func (l *fullLayout) baseChains() []nft.Chain {
 	chain := func(name string, point uint32, priority int32, rules []nft.Rule) nft.Chain {
 		return nft.Chain{Name: name, Hook: &nft.NATHook{Point: point, Priority: priority}, Rules: rules}
 	}
@@ -110,12 +107,25 @@ func (l *fullLayout) hookedChains() []nft.Chain {
 	}
 }
 
-// serviceRules sends a packet in a hooked chain to its frontend's picker.
-func (l *fullLayout) serviceRules(hooked string) []nft.Rule {
-	rules := []nft.Rule{rule(l.addresses.key.in(l.overridden), jump(l.overrideChain(hooked).Name))}
+func (l *fullLayout) plan(changes []state.Change) *plan {
+	p := &plan{pickerMap: l.pickers.chains}
+	l.planFrontends(p, changes)
+	l.probes.set.plan(changes, &p.newEndpoints, &p.goneEndpoints)
+	l.hairpins.plan(changes, &p.newEndpoints, &p.goneEndpoints)
+	l.clusterIPs.plan(changes, &p.newRejections, &p.goneOverrides)
+	l.closedVIPs.plan(changes, &p.newRejections, &p.goneOverrides)
+	l.local.plan(p)
+	return p
+}
+
+func (l *fullLayout) prune(w *nft.Writer) { l.pickers.prune(w) }
+
+// serviceRules sends a packet in a base chain to its frontend's picker.
+func (l *fullLayout) serviceRules(base string) []nft.Rule {
+	rules := []nft.Rule{rule(l.addresses.key.in(l.overridden), jump(l.overrideChain(base).Name))}
 	rules = append(rules, l.dispatch(nil, l.addresses.key, l.addresses.everyone)...)
 	for _, destination := range l.toNodePortAddress() {
-		for _, source := range l.fromInside(hooked) {
+		for _, source := range l.fromInside(base) {
 			rules = append(rules, l.dispatch(rule(destination, source), l.nodePorts.key, l.nodePorts.inside)...)
 		}
 		rules = append(rules, l.dispatch(destination, l.nodePorts.key, l.nodePorts.everyone)...)
@@ -124,12 +134,12 @@ func (l *fullLayout) serviceRules(hooked string) []nft.Rule {
 }
 
 // overrideChain is what a packet to an overridden frontend meets first.
-func (l *fullLayout) overrideChain(hooked string) nft.Chain {
+func (l *fullLayout) overrideChain(base string) nft.Chain {
 	rules := []nft.Rule{l.sources.enforce()}
-	for _, source := range l.fromInside(hooked) {
+	for _, source := range l.fromInside(base) {
 		rules = append(rules, l.dispatch(source, l.addresses.key, l.addresses.inside)...)
 	}
-	return nft.Chain{Name: l.generation.name("overrides/" + hooked), Rules: rules}
+	return nft.Chain{Name: l.generation.name("overrides/" + base), Rules: rules}
 }
 
 // dispatch goes to the picker that a map has for the frontend. It looks twice,
@@ -141,8 +151,8 @@ func (l *fullLayout) dispatch(condition nft.Rule, frontend key, set *nft.Set) []
 }
 
 // fromInside returns alternative clauses for a packet from a pod or the node.
-func (l *fullLayout) fromInside(hooked string) []nft.Rule {
-	if hooked == chainOutput {
+func (l *fullLayout) fromInside(base string) []nft.Rule {
+	if base == chainOutput {
 		return []nft.Rule{nil} // Every packet there is the node's.
 	}
 	return l.fromPod(expr.CmpOpEq)
@@ -181,39 +191,4 @@ func (l *fullLayout) fromPod(op expr.CmpOp) []nft.Rule {
 	default:
 		return nil
 	}
-}
-
-func (l *fullLayout) masqueradeRules() []nft.Rule {
-	return []nft.Rule{
-		// The mark is cleared so that a tunnel's outer packet is not masqueraded too.
-		rule(mark.hasBits(l.MasqueradeMark), changeMark(l.MasqueradeMark, 0), masquerade()),
-		// A pod that was sent to itself must see another source, or it would not reply through the node.
-		rule(translated(), key{l.saddr, l.daddr}.in(l.hairpins.Set), masquerade()),
-	}
-}
-
-// unusedClusterIPRules spares a cluster IP that another program has made local,
-// as a node's DNS cache does.
-func (l *fullLayout) unusedClusterIPRules() []nft.Rule {
-	rules := []nft.Rule{rule(key{l.daddr}.in(l.clusterIPs.Set), l.local.excludes(), l.reject())}
-	for _, cidr := range state.Disjoint(l.serviceCIDRs, l.name) {
-		rules = append(rules, rule(l.daddr.inRange(expr.CmpOpEq, cidr), l.local.excludes(), drop()))
-	}
-	return rules
-}
-
-// closedVIPRules refuses the unused ports of VIPs. A pod's packet that would
-// leave the node is let go, since the VIP may lead to something else from there.
-func (l *fullLayout) closedVIPRules() []nft.Rule {
-	if !l.RejectUnusedVIPPorts {
-		return nil
-	}
-	arriving := append(l.fromPod(expr.CmpOpNeq), l.local.matches()...)
-	var rules []nft.Rule
-	for _, protocol := range protocols {
-		for _, clause := range arriving {
-			rules = append(rules, rule(isProtocol(protocol), key{l.daddr}.in(l.closedVIPs.Set), clause, l.reject()))
-		}
-	}
-	return rules
 }

@@ -3,6 +3,7 @@
 package nftables
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/nft"
@@ -73,8 +74,8 @@ type route struct {
 	masquerading masquerading
 }
 
-// planFrontends compares frontends and not Services, so that one which changes
-// hands is served throughout.
+// planFrontends compares frontends and not Services, so that one which passes
+// to another Service is served throughout.
 func (l *fullLayout) planFrontends(p *plan, changes []state.Change) {
 	old, current := map[frontendID]frontend{}, make(map[frontendID]frontend, len(changes))
 	for _, change := range changes {
@@ -215,4 +216,15 @@ func find(routes []route, match func(route) bool) (route, bool) {
 		return routes[i], true
 	}
 	return route{}, false
+}
+
+// ports yields a Service's ports in the table's IP family.
+func (l *fullLayout) ports(service *state.Service) iter.Seq[*state.Port] {
+	return func(yield func(*state.Port) bool) {
+		for i := range service.Ports {
+			if port := &service.Ports[i]; port.Family == l.name && !yield(port) {
+				return
+			}
+		}
+	}
 }

@@ -97,13 +97,14 @@ func (b *fullBackend) Programmed(context.Context) (bool, error) {
 // Sync implements backend.Backend. A resync reads nothing back, because the
 // kernel reports every change that others make.
 func (b *fullBackend) Sync(ctx context.Context, update backend.Update) error {
+	b.warnOfUnknownPods(update)
 	if err := b.readNode(update); err != nil {
-		b.forget()
+		b.invalidate()
 		return err
 	}
 	if b.needsRepair.Swap(false) {
 		b.repairs.Inc()
-		b.forget()
+		b.invalidate()
 		if err := b.reloads.Wait(ctx); err != nil {
 			return err
 		}
@@ -116,7 +117,7 @@ func (b *fullBackend) Sync(ctx context.Context, update backend.Update) error {
 			return err
 		}
 	}
-	b.flows.Follow(update, !current)
+	b.flows.Resume(update, !current)
 	return nil
 }
 

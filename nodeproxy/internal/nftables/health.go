@@ -57,7 +57,7 @@ func (healthLayout) keptSets() []*nft.Set { return nil }
 
 func (l healthLayout) create(w *nft.Writer) { w.Atomically(func(b *nft.Batch) { b.AddSet(l.set.Set) }) }
 
-func (l healthLayout) hookedChains() []nft.Chain {
+func (l healthLayout) baseChains() []nft.Chain {
 	return []nft.Chain{{
 		Name:  "probes",
 		Hook:  &nft.NATHook{Point: unix.NF_INET_PRE_ROUTING, Priority: priorityLast},

@@ -43,7 +43,7 @@ func (i inventory) conflictsWith(l layout) bool {
 			return true
 		}
 	}
-	for _, wanted := range l.hookedChains() {
+	for _, wanted := range l.baseChains() {
 		if slices.ContainsFunc(i.chains, func(chain nft.ChainInfo) bool {
 			return chain.Name == wanted.Name && (chain.NATHook == nil || *chain.NATHook != *wanted.Hook)
 		}) {

@@ -21,7 +21,7 @@ const (
 )
 
 // generation is the prefix of the sets and chains that one load makes. A load
-// fills the generation that is not in use, and then points the hooked chains at it.
+// fills the generation that is not in use, and then points the base chains at it.
 type generation string
 
 var generations = []generation{"a/", "b/"}
@@ -36,8 +36,8 @@ type layout interface {
 	keptSets() []*nft.Set
 	// create makes the generation's sets and chains, as they are without Services.
 	create(w *nft.Writer)
-	// hookedChains lists the chains through which packets enter.
-	hookedChains() []nft.Chain
+	// baseChains lists the chains through which packets enter.
+	baseChains() []nft.Chain
 	// plan returns the writes that changes call for, and records them as made.
 	plan(changes []state.Change) *plan
 	// prune removes the chains that are no longer in use.

@@ -24,7 +24,7 @@ const loadGroupSize = 256
 // release or another program left it in. It reads no elements or rules back.
 //
 // The rules in use keep serving while it fills the spare generation. Then one small
-// transaction points the hooked chains at that, and removeOldRules can follow.
+// transaction points the base chains at that, and removeOldRules can follow.
 // Open connections are not disturbed, since conntrack holds their translations.
 func (t *table) load(newLayout newLayoutFunc, services state.Services) error {
 	t.layout, t.newLayout, t.refused = nil, newLayout, sets.New[types.NamespacedName]()
@@ -63,7 +63,7 @@ func (t *table) loadSpare(services []*state.Service) error {
 // prepare makes sure that the table exists with its kept sets, and that one generation is empty.
 func (t *table) prepare() (found inventory, spare generation, err error) {
 	l := t.newLayout(t.family, generations[0])
-	batch, info, err := t.clear()
+	info, err := t.conn.Table(t.Table)
 	if err != nil {
 		return found, "", err
 	}
@@ -78,11 +78,13 @@ func (t *table) prepare() (found inventory, spare generation, err error) {
 		}
 	}
 
-	if spare != "" {
-		batch = nft.NewBatch(t.Table)
-	} else {
+	batch := nft.NewBatch(t.Table)
+	if spare == "" {
 		// There is no table, or another program has left it unusable.
 		found, spare = inventory{}, generations[0]
+		if info.Exists {
+			batch.DeleteTable()
+		}
 		batch.AddTable(tableComment, t.owned)
 	}
 	for _, set := range l.keptSets() {
@@ -127,12 +129,12 @@ func (t *table) fill(g generation, services []*state.Service) (layout, error) {
 // switchTo returns the transaction that puts a layout in use.
 func (t *table) switchTo(l layout, found inventory) *nft.Batch {
 	batch, wanted := nft.NewBatch(t.Table), sets.New[string]()
-	for _, chain := range l.hookedChains() {
+	for _, chain := range l.baseChains() {
 		batch.ReplaceChain(chain)
 		wanted.Insert(chain.Name)
 	}
 	for _, chain := range found.chains {
-		if chain.Hooked && !wanted.Has(chain.Name) {
+		if chain.IsBase && !wanted.Has(chain.Name) {
 			batch.DeleteChain(chain.Name)
 		}
 	}
@@ -148,7 +150,7 @@ func (t *table) removeOldRules() error {
 	for _, set := range t.layout.keptSets() {
 		current.Insert(set.Name)
 	}
-	for _, chain := range t.layout.hookedChains() {
+	for _, chain := range t.layout.baseChains() {
 		current.Insert(chain.Name)
 	}
 	if err := t.conn.AwaitPackets(); err != nil {

@@ -42,9 +42,11 @@ func must(t failer, err error) {
 	}
 }
 
+const nodeName = "here"
+
 var (
 	nodeIP   = netip.MustParseAddr("10.0.0.2")
-	testNode = state.Node{Name: "here", Zone: "a", IPs: []netip.Addr{nodeIP, netip.MustParseAddr("fd00::2")}}
+	testNode = state.Node{Zone: "a", IPs: []netip.Addr{nodeIP, netip.MustParseAddr("fd00::2")}}
 	podRange = netip.MustParsePrefix("10.244.0.0/16")
 )
 
@@ -61,7 +63,12 @@ type kernel struct {
 	resyncRequests chan struct{}
 }
 
-func (k *kernel) Warn(p state.Problem) { k.problems = append(k.problems, p) }
+func (k *kernel) Warn(p state.Problem) {
+	// testNode has no IPv6 pod range, so that the rules for that case are tested too.
+	if p.Reason != reasonPodRangeUnknown {
+		k.problems = append(k.problems, p)
+	}
+}
 
 func (k *kernel) RequestResync() {
 	select {

@@ -10,9 +10,12 @@ import (
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/backend"
 	"github.com/gcelb/gcelb/nodeproxy/internal/hostnet"
+	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
 
-// nodeInputs is what the hooked chains depend on, apart from the settings. A
+const reasonPodRangeUnknown = "PodRangeUnknown"
+
+// nodeInputs is what the base chains depend on, apart from the settings. A
 // change to any of it loads the tables again.
 type nodeInputs struct {
 	nodeIPs                []netip.Addr
@@ -54,9 +57,28 @@ func (b *fullBackend) readNode(update backend.Update) error {
 	}
 	if !inputs.equal(b.inputs) {
 		b.inputs = inputs
-		b.forget()
+		b.invalidate()
 	}
 	return nil
+}
+
+// warnOfUnknownPods reports that pods cannot be told from outside clients, once a Service needs that.
+func (b *fullBackend) warnOfUnknownPods(update backend.Update) {
+	for _, ip := range update.Node.IPs {
+		family := state.FamilyOf(ip)
+		if b.env.Config.Linux.LocalTraffic.IsSet(family) || len(state.Disjoint(update.Node.PodCIDRs, family)) > 0 {
+			continue
+		}
+		isLocal := func(port state.Port) bool { return port.Family == family && port.ExternalLocal() }
+		if slices.ContainsFunc(update.Changes, func(c state.Change) bool {
+			return c.New != nil && slices.ContainsFunc(c.New.Ports, isLocal)
+		}) {
+			b.env.Reporter.Warn(state.Problemf(nil, reasonPodRangeUnknown,
+				"The Node has no %s pod range, so its pods reach a Service with externalTrafficPolicy: Local "+
+					"at its outside addresses only if it has an endpoint here; "+
+					"set --cluster-cidr or --detect-local-mode", family))
+		}
+	}
 }
 
 func splitLocalRoutes(routes []netip.Prefix) (addrs []netip.Addr, ranges []netip.Prefix) {

@@ -13,15 +13,6 @@ import (
 	"github.com/gcelb/gcelb/nodeproxy/internal/nft"
 )
 
-// masquerading says whose source address is replaced. It is part of a chain's name.
-type masquerading string
-
-const (
-	masqueradeNone    masquerading = "keep-source"
-	masqueradeAll     masquerading = "masquerade"
-	masqueradeNonPods masquerading = "masquerade-non-pods"
-)
-
 // picker is a chain that picks an endpoint at random, for all frontends that are
 // alike. So Services are only elements of maps, and share their chains.
 type picker struct {
@@ -81,7 +72,7 @@ func (p picker) chain(markRules []nft.Rule) nft.Chain {
 	return nft.Chain{Name: p.name(), Rules: append(rules, drop())}
 }
 
-// The numbers of the chains that stand in for a picker when there are no endpoints.
+// The numbers of the chains that take a picker's place when there are no endpoints.
 const (
 	numberReject = iota + 1
 	numberDrop

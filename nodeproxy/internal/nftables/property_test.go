@@ -100,7 +100,7 @@ func drawService(t *rapid.T, name string) *v1.Service {
 			SessionAffinityConfig:    &v1.SessionAffinityConfig{ClientIP: &v1.ClientIPConfig{TimeoutSeconds: new(oneOf[int32](t, 60, 86400))}},
 		},
 	}
-	for _, protocol := range protocols[:oneOf(t, 1, 2, 3)] {
+	for _, protocol := range state.Protocols[:oneOf(t, 1, 2, 3)] {
 		service.Spec.Ports = append(service.Spec.Ports, v1.ServicePort{
 			Name: string(protocol), Protocol: protocol, Port: oneOf[int32](t, 80, 443), NodePort: oneOf[int32](t, 30000, 30001, 0),
 		})
@@ -115,18 +115,18 @@ func drawSlices(t *rapid.T) []*state.Slice {
 	var slices []*state.Slice
 	for i, addressType := range []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6} {
 		slice := &discoveryv1.EndpointSlice{AddressType: addressType}
-		for _, protocol := range protocols {
+		for _, protocol := range state.Protocols {
 			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: new(string(protocol)), Protocol: &protocol, Port: new(oneOf[int32](t, 8080, 8081))})
 		}
 		for _, pod := range someOf(t, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12) {
 			ready := oneOf(t, true, true, false)
 			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 				Addresses:  []string{fmt.Sprint([]string{"10.244.0.", "fd00:244::"}[i], pod)},
-				NodeName:   new(oneOf(t, testNode.Name, "elsewhere", "")),
+				NodeName:   new(oneOf(t, nodeName, "elsewhere", "")),
 				Conditions: discoveryv1.EndpointConditions{Ready: &ready, Terminating: new(!ready && oneOf(t, true, false))},
 			})
 		}
-		slices = append(slices, state.ParseSlice(slice, testNode.Name))
+		slices = append(slices, state.ParseSlice(slice, nodeName))
 	}
 	return slices
 }

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/gcelb/gcelb/nodeproxy/internal/nft"
+	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
 
 // sourceRanges enforces loadBalancerSourceRanges.
@@ -30,7 +31,7 @@ func newSourceRanges(f family, g generation) *sourceRanges {
 		family: f, chain: g.name("source-ranges"), restricted: newSet(g.name("restricted"), f.addressKey()),
 		allowed: map[v1.Protocol]*nft.Set{}, incoming: map[v1.Protocol]*nft.Set{},
 	}
-	for _, protocol := range protocols {
+	for _, protocol := range state.Protocols {
 		name := g.name("allowed-" + strings.ToLower(string(protocol)))
 		s.allowed[protocol] = &nft.Set{Name: name, Key: s.key().types(), Ranges: true}
 		s.incoming[protocol] = &nft.Set{Name: name + "/incoming", Key: s.key().types(), Ranges: true}
@@ -43,7 +44,7 @@ func (s *sourceRanges) key() key { return key{s.family.daddr, dport, s.family.sa
 func (s *sourceRanges) create(b *nft.Batch) {
 	b.AddSet(s.restricted)
 	var rules []nft.Rule
-	for _, protocol := range protocols {
+	for _, protocol := range state.Protocols {
 		allowed, incoming := s.allowed[protocol], s.incoming[protocol]
 		b.AddSet(allowed)
 		b.AddSet(incoming)
@@ -94,7 +95,8 @@ func (f frontend) rangesNotIn(other frontend) (ranges []nft.Element) {
 	for _, source := range f.SourceRanges {
 		if _, found := slices.BinarySearchFunc(other.SourceRanges, source, netip.Prefix.Compare); !found {
 			to := addrPortFields(f.AddrPort)
-			ranges = append(ranges, nft.Element{Key: to + addrField(source.Addr()), KeyEnd: to + addrField(lastAddr(source))})
+			first, last := addrField(source.Addr()), addrField(lastAddr(source))
+			ranges = append(ranges, nft.Element{Key: to + first, KeyEnd: to + last})
 		}
 	}
 	return ranges

@@ -55,17 +55,7 @@ func (t *table) update(update backend.Update) error {
 	return nil
 }
 
-// clear returns a batch that removes the table if there is one.
-func (t *table) clear() (*nft.Batch, nft.TableInfo, error) {
-	batch := nft.NewBatch(t.Table)
-	existing, err := t.conn.Table(t.Table)
-	if existing.Exists {
-		batch.DeleteTable()
-	}
-	return batch, existing, err
-}
-
-// intact says whether the kernel has the table, awake and with rules in these chains.
+// intact says whether the kernel has the table, not dormant, and with rules in these chains.
 func (t *table) intact(chains ...string) (bool, error) {
 	info, err := t.conn.Table(t.Table)
 	if err != nil || info.Dormant {

@@ -1,10 +1,11 @@
-// Package node follows the Node on which the proxy runs.
+// Package node follows the Node on which the proxy runs, and reads other Nodes while that one is leaving.
 package node
 
 import (
 	"context"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -13,7 +14,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/gcelb/gcelb/internal/eligible"
 	"github.com/gcelb/gcelb/nodeproxy/internal/config"
 	"github.com/gcelb/gcelb/nodeproxy/internal/state"
 )
@@ -108,36 +108,44 @@ func (w *Watcher) observe(logger klog.Logger, node *v1.Node) error {
 		w.addresses = addresses
 		w.mu.Unlock()
 	}
+	// Only the informer's goroutine writes current, so it may read that without the lock.
 	old, next := w.current, describe(node, w.config)
-	started, needPodCIDRs := len(old.IPs) > 0, w.config.Linux.LocalTraffic.NodeCIDRs
-	if started && len(next.IPs) == 0 {
-		// A Node that registers again has no addresses at first.
+	// A Node that registers again has neither addresses nor pod ranges at first.
+	if len(next.IPs) == 0 {
 		next.IPs = old.IPs
 	}
-	if started && len(next.PodCIDRs) == 0 {
+	if len(next.PodCIDRs) == 0 {
 		next.PodCIDRs = old.PodCIDRs
 	}
 
 	switch {
 	case len(next.IPs) == 0:
 		logger.Info("The Node has no address yet; the kubelet or the cloud controller manager sets it")
-		return nil
-	case needPodCIDRs && len(next.PodCIDRs) == 0:
+	case len(next.PodCIDRs) == 0 && w.config.Linux.LocalTraffic.NodeCIDRs:
 		logger.Info("The Node has no pod range yet, which --detect-local-mode=NodeCIDR needs")
-		return nil
-	case !slices.Contains(w.families, state.FamilyOf(next.IPs[0])):
-		return fmt.Errorf("the node's primary address is %s, but this host supports only %v; enable %s or set --bind-address",
-			next.IPs[0], w.families, state.FamilyOf(next.IPs[0]))
-	case started && !slices.Equal(old.IPs, next.IPs):
-		return fmt.Errorf("the node's addresses changed from %v to %v; exiting to start afresh", old.IPs, next.IPs)
-	case started && needPodCIDRs && !slices.Equal(old.PodCIDRs, next.PodCIDRs):
-		return fmt.Errorf("the node's pod ranges changed from %v to %v; exiting to start afresh", old.PodCIDRs, next.PodCIDRs)
-	}
-	if !started || old.Zone != next.Zone || old.Eligible != next.Eligible || old.Departure != next.Departure ||
-		!slices.Equal(old.PodCIDRs, next.PodCIDRs) {
+	case !reflect.DeepEqual(old, next):
+		if err := w.checkChange(old, next); err != nil {
+			return err
+		}
 		logger.Info("Following the Node", "addresses", next.IPs, "zone", next.Zone, "eligible", next.Eligible,
 			"leavingBecause", next.Departure.Sign)
 		w.publish(next)
+	}
+	return nil
+}
+
+// checkChange returns an error if this process cannot go on with next. At the start, old is zero.
+func (w *Watcher) checkChange(old, next state.Node) error {
+	switch primary := next.IPs[0]; {
+	case !slices.Contains(w.families, state.FamilyOf(primary)):
+		return fmt.Errorf("the node's primary address is %s, but this host supports only %v; "+
+			"enable %s or set --bind-address", primary, w.families, state.FamilyOf(primary))
+	case len(old.IPs) == 0:
+	case !slices.Equal(old.IPs, next.IPs):
+		return fmt.Errorf("the node's addresses changed from %v to %v; exiting to start afresh", old.IPs, next.IPs)
+	case w.config.Linux.LocalTraffic.NodeCIDRs && !slices.Equal(old.PodCIDRs, next.PodCIDRs):
+		return fmt.Errorf("the node's pod ranges changed from %v to %v; exiting to start afresh",
+			old.PodCIDRs, next.PodCIDRs)
 	}
 	return nil
 }
@@ -148,7 +156,7 @@ func (w *Watcher) observeFirstListing() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.current.IPs) == 0 {
-		w.onChange(state.Node{Name: w.config.NodeName})
+		w.onChange(state.Node{})
 	}
 }
 
@@ -174,46 +182,4 @@ func (w *Watcher) notify() {
 	node := w.current
 	node.Departure = w.departure()
 	w.onChange(node)
-}
-
-func describe(node *v1.Node, cfg *config.Config) state.Node {
-	described := state.Node{
-		Name: node.Name, Zone: node.Labels[v1.LabelTopologyZone],
-		Eligible: isEligible(node), Departure: departureOf(node, cfg.DrainTaints),
-	}
-	addIP := func(ip netip.Addr) {
-		if _, have := described.IP(state.FamilyOf(ip)); !have {
-			described.IPs = append(described.IPs, ip)
-		}
-	}
-	if cfg.NodeIP.IsValid() {
-		addIP(cfg.NodeIP)
-	}
-	for _, ip := range addressesOf(node) {
-		addIP(ip)
-	}
-	for _, text := range node.Spec.PodCIDRs {
-		if cidr, ok := state.ParsePrefix(text); ok {
-			described.PodCIDRs = append(described.PodCIDRs, cidr)
-		}
-	}
-	return described
-}
-
-// addressesOf puts the internal addresses first.
-func addressesOf(node *v1.Node) (ips []netip.Addr) {
-	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
-		for _, address := range node.Status.Addresses {
-			if ip, ok := state.ParseAddr(address.Address); ok && address.Type == kind {
-				ips = append(ips, ip)
-			}
-		}
-	}
-	return ips
-}
-
-// isEligible is false for a node that is on its way out, or that cannot reach pods.
-func isEligible(node *v1.Node) bool {
-	noNetwork := eligible.Condition(node, v1.NodeNetworkUnavailable).Status == v1.ConditionTrue
-	return node.DeletionTimestamp == nil && !eligible.ScalingDown(node) && !noNetwork
 }

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	rememberAddresses = 256
+	cacheSize = 256
 	// lookUpBurst and lookUpPeriod bound what thousands of nodes that leave together ask of the API server.
 	lookUpBurst  = 50
 	lookUpPeriod = 10 * time.Second
@@ -30,13 +30,13 @@ const (
 	// smallCluster is the most Nodes that are read to learn whether all are leaving.
 	smallCluster = 20
 
-	// These say how long to remember what changes at any time, a failure, and what seldom changes.
-	briefly   = 2 * time.Second
-	forAWhile = time.Minute
-	forLong   = 10 * time.Minute
+	// These say how long the cache keeps what changes at any time, a failure, and what seldom changes.
+	volatileTTL = 2 * time.Second
+	failureTTL  = time.Minute
+	stableTTL   = 10 * time.Minute
 )
 
-// allLeavingKey is the key of that answer among those that Others remembers.
+// allLeavingKey is the cache's key for the answer of AllLeaving. The other keys are names of Nodes.
 type allLeavingKey struct{}
 
 // Others reads a few of the cluster's other Nodes, for a node that is leaving. It has no watch,
@@ -49,12 +49,12 @@ type Others struct {
 	answers     *utilcache.LRUExpireCache
 }
 
-// NewOthers returns Others that have read nothing yet. They tell warn if they may not.
+// NewOthers returns Others that call warn if listing Nodes is forbidden.
 func NewOthers(coreClient cache.Getter, drainTaints []string, warn func(state.Problem)) *Others {
 	return &Others{
 		client: coreClient, drainTaints: drainTaints, warn: warn,
 		lookUps: rate.NewLimiter(rate.Every(lookUpPeriod), lookUpBurst),
-		answers: utilcache.NewLRUExpireCache(rememberAddresses),
+		answers: utilcache.NewLRUExpireCache(cacheSize),
 	}
 }
 
@@ -64,7 +64,7 @@ func (o *Others) Address(ctx context.Context, name string) (netip.Addr, error) {
 		return address.(netip.Addr), nil
 	}
 	if !o.lookUps.Allow() {
-		return netip.Addr{}, errors.New("too many Nodes have been looked up of late")
+		return netip.Addr{}, errors.New("the rate limit on looking up Nodes has been reached")
 	}
 	// Roles for kube-proxy allow a list and not always a get. This one is served from the API server's cache.
 	byName := fields.OneTermEqualSelector("metadata.name", name).String()
@@ -74,7 +74,7 @@ func (o *Others) Address(ctx context.Context, name string) (netip.Addr, error) {
 	}
 	for _, node := range list.Items {
 		if ips := addressesOf(&node); len(ips) > 0 {
-			o.answers.Add(name, ips[0], forLong)
+			o.answers.Add(name, ips[0], stableTTL)
 			return ips[0], nil
 		}
 	}
@@ -86,17 +86,17 @@ func (o *Others) AllLeaving(ctx context.Context) bool {
 	if answer, ok := o.answers.Get(allLeavingKey{}); ok {
 		return answer.(bool)
 	}
-	all, lifetime := false, briefly
+	all, ttl := false, volatileTTL
 	switch list, err := o.list(ctx, metav1.ListOptions{Limit: smallCluster}); {
 	case err != nil:
 		klog.FromContext(ctx).Error(err, "Cannot tell whether any other node stays")
-		lifetime = forAWhile
+		ttl = failureTTL
 	case list.Continue != "":
-		lifetime = forLong
+		ttl = stableTTL
 	default:
 		all = !slices.ContainsFunc(list.Items, func(node v1.Node) bool { return o.stays(&node) })
 	}
-	o.answers.Add(allLeavingKey{}, all, lifetime)
+	o.answers.Add(allLeavingKey{}, all, ttl)
 	return all
 }
 

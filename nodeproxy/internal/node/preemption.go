@@ -26,8 +26,9 @@ func (w *Watcher) WatchPreemption(ctx context.Context, warn func(state.Problem))
 		})
 		if err != nil && ctx.Err() == nil && !reported {
 			reported = true
-			warn(state.Problemf(nil, "PreemptionUnknown", "Cannot ask the metadata server about preemption, and will keep trying; "+
-				"let the proxy reach it, or remove --watch-preemption: %v", err))
+			warn(state.Problemf(nil, "PreemptionUnknown",
+				"Cannot ask the metadata server about preemption, and will keep trying; "+
+					"let the proxy reach it, or remove --watch-preemption: %v", err))
 		}
 	}, preemptionRetry)
 }

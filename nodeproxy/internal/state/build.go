@@ -6,6 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gcelb/gcelb/internal/xslices"
 )
 
 // Build works out what node should do for a Service, in those of its IP
@@ -109,5 +111,5 @@ func (b *builder) allowedSources(vip netip.Addr) (ranges []netip.Prefix, restric
 }
 
 func inFamily(addrs []netip.Addr, family v1.IPFamily) []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return FamilyOf(a) != family })
+	return xslices.Filter(addrs, func(a netip.Addr) bool { return FamilyOf(a) == family })
 }

@@ -14,8 +14,10 @@ import (
 // What Services mean for packets is tested with packets, in test/nodeproxy.
 // These are objects that an API server of today would not let a test create.
 
+const nodeName = "here"
+
 var (
-	here     = Node{Name: "here", IPs: []netip.Addr{netip.MustParseAddr("10.0.0.2")}}
+	here     = Node{IPs: []netip.Addr{netip.MustParseAddr("10.0.0.2")}}
 	onlyIPv4 = []v1.IPFamily{v1.IPv4Protocol}
 )
 
@@ -40,7 +42,7 @@ func sliceOf(portName string, port int32, endpoints ...discoveryv1.Endpoint) *di
 func build(service *v1.Service, endpointSlices ...*discoveryv1.EndpointSlice) (*Service, []Problem) {
 	var parsed []*Slice
 	for _, slice := range endpointSlices {
-		parsed = append(parsed, ParseSlice(slice, here.Name))
+		parsed = append(parsed, ParseSlice(slice, nodeName))
 	}
 	return Build(ParseService(service), parsed, here, onlyIPv4)
 }
@@ -100,7 +102,7 @@ func TestSourceRanges(t *testing.T) {
 
 func TestEndpointsAreMergedAcrossSlices(t *testing.T) {
 	at := func(addresses ...string) discoveryv1.Endpoint {
-		return discoveryv1.Endpoint{Addresses: addresses, NodeName: &here.Name}
+		return discoveryv1.Endpoint{Addresses: addresses, NodeName: new(nodeName)}
 	}
 	stopped := at("10.1.0.1")
 	stopped.Conditions = discoveryv1.EndpointConditions{Ready: new(false), Serving: new(false)}

@@ -4,8 +4,8 @@
 package state
 
 import (
-	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -38,6 +38,9 @@ type Service struct {
 	PreserveDestination bool
 }
 
+// Protocols lists those that a Port can have. The nftables rules are in this order.
+var Protocols = []v1.Protocol{v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP}
+
 // Port is one port of a Service in one IP family.
 type Port struct {
 	Name      string
@@ -65,7 +68,17 @@ func (p *Port) Pool(f Frontend) []Endpoint {
 	return p.Cluster
 }
 
-// Endpoint is a place to send connections.
+// InternalLocal says that the port has a cluster IP under the internal policy Local.
+func (p *Port) InternalLocal() bool {
+	return slices.ContainsFunc(p.Frontends, func(f Frontend) bool { return f.Local && f.Kind == ClusterIP })
+}
+
+// ExternalLocal says that the port has another frontend under the external policy Local.
+func (p *Port) ExternalLocal() bool {
+	return slices.ContainsFunc(p.Frontends, func(f Frontend) bool { return f.Local && f.Kind != ClusterIP })
+}
+
+// Endpoint is an address and port to which connections are sent.
 type Endpoint struct {
 	netip.AddrPort
 	// Local says that the endpoint is on this node.
@@ -74,7 +87,7 @@ type Endpoint struct {
 	Unplaced bool
 }
 
-// FrontendKind says how a Service came by a frontend.
+// FrontendKind says which field of a Service gives a frontend.
 type FrontendKind uint8
 
 // The kinds of frontend. When two Services claim one, the earlier kind wins.
@@ -98,42 +111,4 @@ type Frontend struct {
 	// be nobody. The ranges do not overlap.
 	Restricted   bool
 	SourceRanges []netip.Prefix
-}
-
-// Node is what the proxy knows of the node it runs on.
-type Node struct {
-	Name string
-	Zone string
-	// IPs holds at most one address per family, the primary one first.
-	IPs      []netip.Addr
-	PodCIDRs []netip.Prefix
-	// Eligible says that load balancers should send the node new connections.
-	Eligible bool
-	// Departure says whether the node is leaving. That changes only the answers to probes at a VIP.
-	Departure Departure
-}
-
-// IP returns the node's address in a family, if it has one.
-func (n Node) IP(family v1.IPFamily) (netip.Addr, bool) {
-	for _, ip := range n.IPs {
-		if FamilyOf(ip) == family {
-			return ip, true
-		}
-	}
-	return netip.Addr{}, false
-}
-
-// Problem is something the operator should know of, and that does not stop the
-// proxy from serving everything else. It becomes a Warning event.
-type Problem struct {
-	// Service is nil for a problem with the node as a whole.
-	Service *Service
-	// Reason is a fixed UpperCamelCase word.
-	Reason  string
-	Message string
-}
-
-// Problemf returns a Problem with a formatted message.
-func Problemf(service *Service, reason, format string, args ...any) Problem {
-	return Problem{Service: service, Reason: reason, Message: fmt.Sprintf(format, args...)}
 }

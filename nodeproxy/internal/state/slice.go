@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
+
+	"github.com/gcelb/gcelb/internal/eligible"
 )
 
 // Slice is the part of an EndpointSlice that one node uses, parsed. So a change to
@@ -47,7 +49,7 @@ type sliceEndpoint struct {
 func ParseSlice(slice *discoveryv1.EndpointSlice, nodeName string) *Slice {
 	s := &Slice{
 		Name:      types.NamespacedName{Namespace: slice.Namespace, Name: slice.Name},
-		Service:   types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]},
+		Service:   eligible.ServiceOf(slice),
 		Family:    v1.IPFamily(slice.AddressType),
 		endpoints: make([]sliceEndpoint, 0, len(slice.Endpoints)),
 	}
@@ -55,7 +57,9 @@ func ParseSlice(slice *discoveryv1.EndpointSlice, nodeName string) *Slice {
 		s.TriggerTime, _ = time.Parse(time.RFC3339Nano, text) // It only feeds a metric.
 	}
 	for _, p := range slice.Ports {
-		s.ports = append(s.ports, slicePort{ptr.Deref(p.Name, ""), ptr.Deref(p.Protocol, v1.ProtocolTCP), ptr.Deref(p.Port, 0)})
+		s.ports = append(s.ports, slicePort{
+			name: ptr.Deref(p.Name, ""), protocol: ptr.Deref(p.Protocol, v1.ProtocolTCP), number: ptr.Deref(p.Port, 0),
+		})
 	}
 	for _, e := range slice.Endpoints {
 		if len(e.Addresses) == 0 {

@@ -11,8 +11,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// AnnotationPreserveDestination is the only Service annotation that the proxy reads.
-const AnnotationPreserveDestination = "preserve-destination"
+// annotationPreserveDestination is the only Service annotation that the proxy reads.
+const annotationPreserveDestination = "preserve-destination"
 
 // Spec is the part of a Service object that the proxy uses, parsed. Every node
 // keeps one for every Service, so it is small. It is never modified.
@@ -51,7 +51,7 @@ func ParseService(svc *v1.Service) *Spec {
 
 		externalLocal:       svc.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal,
 		internalLocal:       ptr.Deref(svc.Spec.InternalTrafficPolicy, "") == v1.ServiceInternalTrafficPolicyLocal,
-		preserveDestination: svc.Annotations[AnnotationPreserveDestination] == "true",
+		preserveDestination: svc.Annotations[annotationPreserveDestination] == "true",
 		restricted:          len(svc.Spec.LoadBalancerSourceRanges) > 0,
 		affinityTimeout:     affinityTimeout(svc),
 		uid:                 svc.UID,
@@ -92,7 +92,8 @@ func (s *Spec) parseAddresses(what string, texts []string) []netip.Addr {
 		addr, ok := ParseAddr(text)
 		switch {
 		case !ok || !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast():
-			s.invalidf("The %s %q is not a unicast address that clients can reach, and is not served; replace it", what, text)
+			s.invalidf("The %s %q is not a unicast address that clients can reach, and is not served; replace it",
+				what, text)
 		case !slices.Contains(addrs, addr):
 			addrs = append(addrs, addr)
 		}

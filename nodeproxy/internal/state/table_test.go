@@ -30,7 +30,7 @@ func TestContestedFrontendGoesByKindThenAgeThenName(t *testing.T) {
 		}
 		changes, _ := table.Apply(Services{winner.Name: nil})
 		if want := min(2, len(ranked)-i); len(changes) != want {
-			t.Errorf("removing %s made %d changes, want %d: itself and its heir", winner.Name, len(changes), want)
+			t.Errorf("removing %s made %d changes, want %d: itself and the next winner", winner.Name, len(changes), want)
 		}
 	}
 	if len(table.claims)+len(table.wanted)+len(table.granted) > 0 {

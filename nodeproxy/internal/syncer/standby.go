@@ -21,8 +21,8 @@ func (s *Syncer) StandBy(ctx context.Context, current func()) {
 		case <-s.queue.wake:
 		}
 		if work, ok := s.queue.take(); ok {
-			s.hold(s.rebuild(work))
-			s.publishAnswers()
+			s.addUnpublished(s.rebuild(work))
+			s.publish()
 			current()
 		}
 	}
@@ -32,17 +32,4 @@ func (s *Syncer) StandBy(ctx context.Context, current func()) {
 func (s *Syncer) SyncOnce(ctx context.Context, b backend.Backend) error {
 	s.RequestResync()
 	return s.sync(ctx, b, func([]state.Change) {})
-}
-
-// changesFor returns the changes that b has not seen. A new backend has seen no Service.
-func (s *Syncer) changesFor(b backend.Backend, latest []state.Change) []state.Change {
-	if b == s.lastBackend {
-		return latest
-	}
-	s.lastBackend = b
-	all := make([]state.Change, 0, len(s.table.Services()))
-	for _, service := range s.table.Services() {
-		all = append(all, state.Change{New: service})
-	}
-	return all
 }

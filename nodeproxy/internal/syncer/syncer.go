@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = 5 * time.Second
+	minRetryDelay = 100 * time.Millisecond
+	maxRetryDelay = 5 * time.Second
 	// syncBurst lets a Service and its slice, which come together, both skip the minimum period.
 	syncBurst = 2
 )
@@ -52,8 +52,8 @@ type Syncer struct {
 	lastBackend backend.Backend
 
 	zone string
-	// unpublished keeps the changes of failed syncs, one for each Service, until
-	// the health answers and metrics can follow them.
+	// unpublished keeps changes, one for each Service, until a sync has
+	// succeeded and the health answers and metrics can follow them.
 	unpublished map[types.NamespacedName]state.Change
 }
 
@@ -106,7 +106,7 @@ func (s *Syncer) Run(ctx context.Context, b backend.Backend, programmed func([]s
 	period := time.NewTicker(s.options.Config.SyncPeriod)
 	defer period.Stop()
 
-	for delay := firstRetry; ; {
+	for delay := minRetryDelay; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -119,10 +119,10 @@ func (s *Syncer) Run(ctx context.Context, b backend.Backend, programmed func([]s
 			return
 		}
 		if err := s.sync(ctx, b, programmed); err == nil {
-			delay = firstRetry
+			delay = minRetryDelay
 		} else if ctx.Err() == nil {
 			s.backOff(ctx, err, delay)
-			delay = min(2*delay, lastRetry)
+			delay = min(2*delay, maxRetryDelay)
 		}
 	}
 }
@@ -146,7 +146,7 @@ func (s *Syncer) sync(ctx context.Context, b backend.Backend, programmed func([]
 	}
 	start, succeeded := time.Now(), s.options.Status.SyncStarted()
 	changes := s.rebuild(work)
-	s.hold(changes)
+	s.addUnpublished(changes)
 
 	err := b.Sync(ctx, backend.Update{
 		Services:     s.table.Services(),
@@ -159,13 +159,14 @@ func (s *Syncer) sync(ctx context.Context, b backend.Backend, programmed func([]
 	if err != nil {
 		return err
 	}
-	klog.FromContext(ctx).V(2).Info("Synced", "changedServices", len(changes), "resync", work.resync, "took", time.Since(start))
+	klog.FromContext(ctx).V(2).Info("Synced", "changedServices", len(changes), "resync", work.resync,
+		"took", time.Since(start))
 	succeeded()
 	for _, t := range work.triggers {
 		s.options.Metrics.EndpointsProgrammed(t.family, time.Since(t.at))
 	}
 	s.options.Metrics.SyncSucceeded()
-	programmed(s.publishAnswers())
+	programmed(s.publish())
 	return nil
 }
 
@@ -202,7 +203,8 @@ func (s *Syncer) warnAll(problems []state.Problem) {
 	}
 }
 
-func (s *Syncer) hold(changes []state.Change) {
+// addUnpublished merges changes into those that the health answers and metrics do not yet follow.
+func (s *Syncer) addUnpublished(changes []state.Change) {
 	if s.unpublished == nil {
 		s.unpublished = make(map[types.NamespacedName]state.Change, len(changes))
 	}
@@ -215,11 +217,24 @@ func (s *Syncer) hold(changes []state.Change) {
 	}
 }
 
-// publishAnswers lets the health answers and metrics follow the held changes, and returns those.
-func (s *Syncer) publishAnswers() []state.Change {
+// publish lets the health answers and metrics follow the unpublished changes, and returns those.
+func (s *Syncer) publish() []state.Change {
 	changes := slices.Collect(maps.Values(s.unpublished))
 	s.unpublished = nil
 	s.options.Metrics.ServicesChanged(changes)
 	s.options.Checks.Apply(changes)
 	return changes
+}
+
+// changesFor returns the changes that b has not seen. A new backend has seen no Service.
+func (s *Syncer) changesFor(b backend.Backend, latest []state.Change) []state.Change {
+	if b == s.lastBackend {
+		return latest
+	}
+	s.lastBackend = b
+	all := make([]state.Change, 0, len(s.table.Services()))
+	for _, service := range s.table.Services() {
+		all = append(all, state.Change{New: service})
+	}
+	return all
 }

@@ -84,15 +84,17 @@ func (w *watches) watchServiceCIDRs(client cache.Getter) error {
 		AddFunc: wake, UpdateFunc: func(_, obj any) { wake(obj) }, DeleteFunc: wake,
 	})
 	var once sync.Once
-	return errors.Join(err, w.cidrs.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
+	onError := func(ctx context.Context, r *cache.Reflector, err error) {
 		if !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 			cache.DefaultWatchErrorHandler(ctx, r, err)
 			return
 		}
 		once.Do(func() {
-			klog.FromContext(ctx).Info("Cannot watch ServiceCIDRs, so packets to unallocated cluster IPs are not dropped", "err", err)
+			klog.FromContext(ctx).Info("Cannot watch ServiceCIDRs, so packets to unallocated cluster IPs are not dropped",
+				"err", err)
 		})
-	}))
+	}
+	return errors.Join(err, w.cidrs.SetWatchErrorHandlerWithContext(onError))
 }
 
 // start runs the watches in the background until ctx ends.
@@ -106,7 +108,7 @@ func (w *watches) start(ctx context.Context) {
 }
 
 // awaitListings returns once the first listings have been queued, since a partial
-// picture would remove rules that are in use. It returns false if ctx ends first.
+// listing would remove rules that are in use. It returns false if ctx ends first.
 func (w *watches) awaitListings(ctx context.Context) bool {
 	for _, listed := range []chan struct{}{w.services.listed, w.slices.listed} {
 		select {
