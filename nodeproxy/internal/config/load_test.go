@@ -131,6 +131,10 @@ func TestLoad(t *testing.T) {
 				c.MetricsAddress = netip.MustParseAddrPort("0.0.0.0:2")
 			},
 		},
+		"a variable that was not expanded": {
+			args: "--hostname-override=$(NODE)",
+			want: func(c *Config) { c.NodeName = "$(node)" }, warning: `"$(NODE)", which no Node can be called`,
+		},
 		"klog's flags":         {args: "--logtostderr --log_file=log", want: func(*Config) {}, warning: "--log-file is ignored"},
 		"two jobs":             {args: "--cleanup --init-only", want: func(*Config) {}, warning: "--init-only is ignored"},
 		"flag of another mode": {args: "--ipvs-strict-arp", want: func(*Config) {}, warning: "--ipvs-strict-arp is ignored"},

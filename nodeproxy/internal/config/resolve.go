@@ -120,6 +120,10 @@ func (r *resolver) nodeName() string {
 	}
 	if name = normalize(name); name == "" {
 		r.fail(setting, "is blank; give the name of this Node")
+	} else if r.source.HostnameOverride != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
+		// It is no error, since --cleanup and --init-only need no Node.
+		r.warnings = append(r.warnings, fmt.Sprintf("%s is %q, which no Node can be called; give the name of this Node",
+			setting, r.source.HostnameOverride))
 	}
 	return name
 }
