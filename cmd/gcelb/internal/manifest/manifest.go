@@ -3,7 +3,6 @@
 package manifest
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -18,7 +17,6 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/utils/ptr"
 	strictjson "sigs.k8s.io/json"
-	"sigs.k8s.io/yaml"
 
 	"github.com/gcelb/gcelb/internal/textfile"
 )
@@ -45,16 +43,14 @@ func Read(r io.Reader) ([]Manifest, error) {
 		return nil, err
 	}
 	var all []Manifest
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
+	documents := utilyaml.NewYAMLOrJSONDecoder(strings.NewReader(text), len(text))
 	for n := 1; ; n++ {
-		document, err := documents.Read()
+		var document json.RawMessage
+		err := documents.Decode(&document)
 		if errors.Is(err, io.EOF) {
 			return all, nil
 		}
-		if err == nil {
-			document, err = yaml.YAMLToJSON(document)
-		}
-		if err == nil {
+		if err == nil && len(document) > 0 {
 			all, err = appendServices(all, document)
 		}
 		if err != nil {

@@ -21,6 +21,9 @@ func TestReadTakesFilesAsPeopleSaveThem(t *testing.T) {
 		"byte-order mark and CRLF": "\ufeff" + strings.ReplaceAll("---\n"+web+"---\n", "\n", "\r\n"),
 		"UTF-16":                   utf16,
 		"among other documents":    "# Source: chart\n---\nkind: Deployment\n---\napiVersion: serving.knative.dev/v1\nkind: Service\n---\n" + web,
+		"JSON objects in a row":    `{"kind": "Pod"}` + "\n" + `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}`,
+		"JSON with escapes":        `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web", "annotations": {"a\/b": "\ud83d\ude00"}}}`,
+		"YAML in flow style":       "{apiVersion: v1, kind: Service, metadata: {name: web}}\n---\n{kind: Pod}\n",
 		"JSON list":                `{"kind": "List", "items": [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}]}`,
 	} {
 		if got, err := Read(strings.NewReader(text)); err != nil || len(got) != 1 || got[0].Name != "web" {
