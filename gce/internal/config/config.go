@@ -4,7 +4,6 @@
 package config
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -85,7 +84,7 @@ func Resolve(ctx context.Context, file File) (Config, error) {
 	}
 	return Config{
 		Project:        file.Project,
-		NetworkProject: cmp.Or(file.NetworkProject, networkProject, subnetProject, file.Project),
+		NetworkProject: file.ProjectOfNetwork(),
 		Region:         region,
 		LocalZone:      file.Zone,
 		AllZones:       file.AllZones,
@@ -97,7 +96,7 @@ func Resolve(ctx context.Context, file File) (Config, error) {
 		NodeTags:             slices.Clone(file.NodeTags),
 		NodeInstancePrefix:   file.NodeInstancePrefix,
 		ExternalGroupsPrefix: file.ExternalGroupsPrefix,
-		ManageFirewalls:      file.FirewallManagement != "disabled",
+		ManageFirewalls:      file.ManagesFirewalls(),
 		ILBSubsets:           slices.Contains(file.Features, featureILBSubsets),
 		SkipGroupManagement:  slices.Contains(file.Features, featureSkipGroups),
 		APIEndpoint:          file.APIEndpoint,

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -148,3 +149,13 @@ func (f *File) Normalize() error {
 func (f *File) Region() string {
 	return f.Zone[:max(0, strings.LastIndexByte(f.Zone, '-'))]
 }
+
+// ProjectOfNetwork returns the project that holds the network, by whichever key names one.
+func (f *File) ProjectOfNetwork() string {
+	inNetwork, _, _ := networkForm.split(f.Network)
+	inSubnetwork, _, _ := subnetworkForm.split(f.Subnetwork)
+	return cmp.Or(f.NetworkProject, inNetwork, inSubnetwork, f.Project)
+}
+
+// ManagesFirewalls reports whether the controller is to write firewall rules.
+func (f *File) ManagesFirewalls() bool { return f.FirewallManagement != "disabled" }

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	"github.com/gcelb/gcelb/gce/internal/l4"
 	"github.com/gcelb/gcelb/gce/internal/l4/spec"
 	"github.com/gcelb/gcelb/gce/internal/nodes"
 	"github.com/gcelb/gcelb/gce/internal/provider"
@@ -37,6 +38,18 @@ func (c *checker) checkNodes(set *nodes.Set) {
 		c.add(topicNodes, admin.Warn, fmt.Sprintf("%d more nodes are skipped", more),
 			"fix those above, and run this again")
 	}
+}
+
+// checkInstallersGroups names the nodes that the controller waits for. That raises no event, since it is normal for a new node.
+func (c *checker) checkInstallersGroups(s *session.Session) {
+	waiting := l4.AwaitingInstallersGroup(&s.Cluster, s.Engine.Snapshot())
+	if len(waiting) == 0 {
+		return
+	}
+	names := diag.List(xslices.Map(waiting, func(node nodes.Node) string { return node.Name }))
+	c.add(topicNodes, admin.Warn, "these control-plane nodes are in no instance group, so no classic internal load balancer reaches them: "+names,
+		fmt.Sprintf("unless the installer is about to, add each VM to a group whose name begins with %s, or give its Node the label %s",
+			s.Cluster.ExternalGroupsPrefix, v1.LabelNodeExcludeBalancers))
 }
 
 func (c *checker) checkTags(site provider.Site, set *nodes.Set) {

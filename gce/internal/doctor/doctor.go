@@ -181,6 +181,7 @@ func (c *checker) checkLoadBalancers(ctx context.Context, s *session.Session) {
 	err := s.ReadLoadBalancers(ctx)
 	if err == nil {
 		c.checkOwnership(s)
+		c.checkInstallersGroups(s)
 		c.checkSubnets(s)
 		err = c.checkServices(ctx, s)
 	}

@@ -30,6 +30,11 @@ func ExcludedNodes(cluster *Cluster, in plan.Input) []ExcludedNode {
 	return excluded
 }
 
+// AwaitingInstallersGroup returns the control-plane nodes that are left for the installer to put in a group.
+func AwaitingInstallersGroup(cluster *Cluster, in plan.Input) []nodes.Node {
+	return nodes.Filter(in.Nodes.Nodes, (&existing{Input: in, cluster: cluster}).awaitsInstallersGroup)
+}
+
 // instanceGroups returns the instance groups that internal backend services use, and the nodes that are in none.
 func (e *existing) instanceGroups() (groups []Group, excluded []ExcludedNode) {
 	// A VM can be in only one load-balanced instance group.

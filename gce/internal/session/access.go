@@ -114,10 +114,12 @@ func (a *Access) LocateRegion(ctx context.Context) (config.Config, error) {
 	return a.Locate(ctx, nil)
 }
 
-// PartialConfig returns what is known of the project and region after Locate has failed.
+// PartialConfig returns what gce.conf and the nodes have told, after Locate has failed.
 func (a *Access) PartialConfig() config.Config {
-	project := a.file.Project
-	return config.Config{Project: project, NetworkProject: project, Region: a.file.Region(), ManageFirewalls: true}
+	return config.Config{
+		Project: a.file.Project, NetworkProject: a.file.ProjectOfNetwork(), Region: a.file.Region(),
+		ManageFirewalls: a.file.ManagesFirewalls(),
+	}
 }
 
 // VMsOf returns the VMs that the provider IDs of nodes name, and their project.
@@ -167,15 +169,20 @@ func (a *Access) setZone(zone string) error {
 	return a.file.Normalize()
 }
 
+// findNetwork goes on to the next zone if the VMs of one have been deleted.
 func (a *Access) findNetwork(ctx context.Context, vms []resource.VM) error {
-	if len(vms) > 0 {
-		zone := vms[0].Zone
-		instances, err := a.Client.Instances(ctx, a.file.Project, zone)
+	var searched []string
+	for _, vm := range vms {
+		if slices.Contains(searched, vm.Zone) {
+			continue
+		}
+		searched = append(searched, vm.Zone)
+		instances, err := a.Client.Instances(ctx, a.file.Project, vm.Zone)
 		if err != nil {
 			return err
 		}
 		for _, instance := range instances {
-			if slices.Contains(vms, resource.VM{Zone: zone, Name: instance.Name}) {
+			if slices.Contains(vms, resource.VM{Zone: vm.Zone, Name: instance.Name}) {
 				return a.setNetwork(nodes.InstanceOf(instance).Network)
 			}
 		}
