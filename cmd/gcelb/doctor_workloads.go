@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/workload"
 	"github.com/gcelb/gcelb/internal/admin"
@@ -129,8 +131,9 @@ func (a *app) checkRivals(ctx context.Context, c *cluster) []admin.Check {
 	if len(ours) > 1 {
 		f.add(admin.Fail, fmt.Sprintf("%s and %s both run gcelb's Service controller", ours[0], ours[1]), "remove one of them")
 	}
+	ingressErr := a.checkIngressGCE(ctx, c, &f)
 	switch leads, err := c.foreignManagerLeads(ctx); {
-	case err != nil || c.workloadsErr != nil:
+	case cmp.Or(err, ingressErr, c.workloadsErr) != nil:
 		f.add(admin.Warn, "cannot look for other controllers",
 			"run this as a user who may list Deployments and DaemonSets, and read Leases")
 	case leads && !ccmFound && a.options.ServeUnclassed:
@@ -139,6 +142,33 @@ func (a *app) checkRivals(ctx context.Context, c *cluster) []admin.Check {
 		f.add(admin.Pass, "no other controller serves the same Services", "")
 	}
 	return f.checks
+}
+
+// checkIngressGCE goes by the leases that ingress-gce has for each of its controllers, since it often runs as a static pod.
+func (a *app) checkIngressGCE(ctx context.Context, c *cluster, f *findings) error {
+	for _, overlap := range []struct {
+		on                bool
+		flag, lease, does string
+		grade             admin.Grade
+	}{
+		{a.options.ServeNEGs, "--serve-negs", "ingress-gce-neg-lock", "also keeps standalone NEGs", admin.Fail},
+		// Its controllers for instance groups and Private Service Connect take this lease too.
+		{a.options.ServeGKEClasses, "--serve-gke-classes", "l4-lb-controller-gce-lock", "may also serve GKE's classes", admin.Warn},
+	} {
+		if !overlap.on {
+			continue
+		}
+		lease := types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: overlap.lease}
+		held, err := workload.IsHeld(ctx, c.kube, lease)
+		if err != nil {
+			return err
+		}
+		if held {
+			f.add(overlap.grade, fmt.Sprintf("ingress-gce %s: it holds Lease %s", overlap.does, lease),
+				"turn that part of ingress-gce off, or run gcelb's controller without "+overlap.flag)
+		}
+	}
+	return nil
 }
 
 // addOtherControllers completes others with what the cluster shows.

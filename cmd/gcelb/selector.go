@@ -25,12 +25,19 @@ type selector struct {
 	also func(*v1.Service) bool
 }
 
+// addSelector gives cmd the flags -n, -A and -l.
 func (a *app) addSelector(cmd *cobra.Command) *selector {
+	s := a.addNamespace(cmd)
+	cmd.Flags().BoolVarP(&s.all, "all-namespaces", "A", false, "Take the Services of every namespace.")
+	cmd.Flags().StringVarP(&s.labels, "selector", "l", "", "Take only the Services whose labels match, as in app=web.")
+	return s
+}
+
+// addNamespace gives cmd the flag -n, and has the shell complete its Services.
+func (a *app) addNamespace(cmd *cobra.Command) *selector {
 	s := &selector{}
 	cmd.Flags().StringVarP(&s.namespace, "namespace", "n", "",
 		"Namespace of the Services. By default that of the kubeconfig's context.")
-	cmd.Flags().BoolVarP(&s.all, "all-namespaces", "A", false, "Take the Services of every namespace.")
-	cmd.Flags().StringVarP(&s.labels, "selector", "l", "", "Take only the Services whose labels match, as in app=web.")
 	complete(cmd, "namespace", func(ctx context.Context) []string {
 		return slices.Compact(a.suggest(ctx, &selector{all: true}, (*v1.Service).GetNamespace))
 	})
@@ -74,13 +81,14 @@ func (s *selector) choose(ctx context.Context, c *cluster, args []string) (admin
 	if s.all {
 		return admin.Selection{}, usagef("-A cannot be combined with names; write NAMESPACE/NAME")
 	}
-	var names []admin.Name
-	for _, arg := range args {
-		name, err := find(all, parseName(arg, namespace))
-		if err != nil {
+	names, err := s.parseNames(args, c.namespace, func(name admin.Name) bool { return checkExists(all, name) == nil })
+	if err != nil {
+		return admin.Selection{}, err
+	}
+	for _, name := range names {
+		if err := checkExists(all, name); err != nil {
 			return admin.Selection{}, err
 		}
-		names = append(names, name)
 	}
 	return admin.Select(all, func(service *v1.Service) bool { return slices.Contains(names, admin.NameOf(service)) }), nil
 }
@@ -93,29 +101,41 @@ func hasLoadBalancer(service *v1.Service) bool {
 	return service.Spec.Type == v1.ServiceTypeLoadBalancer || slices.Contains(service.Finalizers, reconcile.Finalizer)
 }
 
-// parseName reads NAME, NAMESPACE/NAME, or kubectl's service/NAME.
-func parseName(arg, namespace string) admin.Name {
-	switch before, after, found := strings.Cut(strings.ToLower(arg), "/"); {
-	case !found:
-		return admin.Name{Namespace: namespace, Name: before}
-	case before == "service" || before == "services" || before == "svc":
-		return admin.Name{Namespace: namespace, Name: after}
-	default:
-		return admin.Name{Namespace: before, Name: after}
+// parseNames reads each of args as NAME, NAMESPACE/NAME, or kubectl's service/NAME. A namespace can be called
+// "services" too, so without -n it asks exists which of the two is meant.
+func (s *selector) parseNames(args []string, defaultNamespace string, exists func(admin.Name) bool) ([]admin.Name, error) {
+	names := make([]admin.Name, len(args))
+	namespace := cmp.Or(s.namespace, defaultNamespace)
+	for i, arg := range args {
+		before, after, qualified := strings.Cut(strings.ToLower(arg), "/")
+		literal, kubectls := admin.Name{Namespace: before, Name: after}, admin.Name{Namespace: namespace, Name: after}
+		switch {
+		case !qualified:
+			names[i] = admin.Name{Namespace: namespace, Name: before}
+		case before != "service" && before != "services" && before != "svc":
+			names[i] = literal
+		case s.namespace != "" || literal == kubectls || !exists(literal):
+			names[i] = kubectls
+		case exists(kubectls):
+			return nil, usagef("%s could also mean %s; give the namespace with -n instead", literal, kubectls)
+		default:
+			names[i] = literal
+		}
 	}
+	return names, nil
 }
 
-func find(all []*v1.Service, name admin.Name) (admin.Name, error) {
+func checkExists(all []*v1.Service, name admin.Name) error {
 	var hint string
 	for _, service := range all {
 		if admin.NameOf(service) == name {
-			return name, nil
+			return nil
 		}
 		if service.Name == name.Name {
 			hint = fmt.Sprintf("; did you mean %s?", admin.NameOf(service))
 		}
 	}
-	return name, fmt.Errorf("namespace %s has no Service %q%s", name.Namespace, name.Name, hint)
+	return fmt.Errorf("namespace %s has no Service %q%s", name.Namespace, name.Name, hint)
 }
 
 // noteOthers keeps a look at one namespace from being taken for one at the cluster.

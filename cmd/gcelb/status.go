@@ -21,10 +21,10 @@ import (
 	"github.com/gcelb/gcelb/internal/xslices"
 )
 
-// A target pool tells the health of one VM at a time, so only so many are asked about.
+// A target pool tells the health of one VM at a time, so only so many are asked about. Those with pods go first.
 const (
-	tableSample = 5
-	treeSample  = 250
+	smallSample = 5
+	largeSample = 250
 )
 
 type statusOptions struct {
@@ -71,9 +71,9 @@ func (a *app) status(ctx context.Context, opts statusOptions, args []string) err
 		return err
 	}
 	opts.also = cloud.KeepsNEGs
-	sample, printText := treeSample, a.printTrees
+	sample, printText := largeSample, a.printTrees
 	if len(args) == 0 {
-		sample, printText = tableSample, func(statuses admin.Statuses) {
+		sample, printText = smallSample, func(statuses admin.Statuses) {
 			a.printTable(statuses.Items, opts)
 			a.printKeptAddresses(statuses.KeptAddresses)
 		}

@@ -18,15 +18,12 @@ import (
 	"github.com/gcelb/gcelb/internal/admin"
 	"github.com/gcelb/gcelb/internal/diag"
 	"github.com/gcelb/gcelb/internal/reconcile"
-	"github.com/gcelb/gcelb/internal/xslices"
 )
 
 const (
 	conditionPoll = 250 * time.Millisecond
 	// healthPoll is longer, since each look lists the cloud.
 	healthPoll = 5 * time.Second
-	// healthSample is enough for a target pool, whose VMs with pods are asked about first.
-	healthSample = 5
 )
 
 type waitOptions struct {
@@ -61,9 +58,7 @@ It exits with 3 when the time is up, and at once if a Service is invalid.`,
 		Example: "  kubectl apply -f web.yaml && gcelb wait web\n  gcelb wait -n shop web db --healthy --timeout=5m",
 		Args:    cobra.MinimumNArgs(1),
 	}
-	s, opts := a.addSelector(cmd), waitOptions{}
-	cobra.CheckErr(cmd.Flags().MarkHidden("all-namespaces"))
-	cobra.CheckErr(cmd.Flags().MarkHidden("selector"))
+	s, opts := a.addNamespace(cmd), waitOptions{}
 	cmd.Flags().DurationVar(&opts.timeout, "timeout", 10*time.Minute, "How long to wait. With 0, look once.")
 	cmd.Flags().BoolVar(&opts.healthy, "healthy", false, "Also wait until Compute Engine finds a backend healthy.")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return a.wait(cmd.Context(), s, args, opts) }
@@ -71,12 +66,6 @@ It exits with 3 when the time is up, and at once if a Service is invalid.`,
 }
 
 func (a *app) wait(ctx context.Context, s *selector, args []string, opts waitOptions) error {
-	if s.all {
-		return usagef("-A cannot be combined with names; write NAMESPACE/NAME")
-	}
-	if s.labels != "" {
-		return usagef("-l cannot be combined with names")
-	}
 	if opts.timeout < 0 {
 		return usagef("--timeout is %v; it must be 0 or more", opts.timeout)
 	}
@@ -84,13 +73,19 @@ func (a *app) wait(ctx context.Context, s *selector, args []string, opts waitOpt
 	if err != nil {
 		return err
 	}
-	names := xslices.Map(args, func(arg string) admin.Name { return parseName(arg, cmp.Or(s.namespace, c.namespace)) })
+	names, err := s.parseNames(args, c.namespace, func(name admin.Name) bool {
+		_, err := readConditions(ctx, c, []admin.Name{name})
+		return err == nil
+	})
+	if err != nil {
+		return err
+	}
 	deadline := time.Now().Add(opts.timeout)
 	results, err := a.poll(ctx, "Waiting for the controller", conditionPoll, deadline, func() ([]readiness, error) {
 		return readConditions(ctx, c, names)
 	})
 	if err == nil && opts.healthy && allReady(results) {
-		results, err = a.awaitHealth(ctx, c, results, deadline)
+		results, err = a.awaitHealth(ctx, c, names, deadline)
 	}
 	if err != nil {
 		return err
@@ -160,33 +155,32 @@ func readinessOf(service *v1.Service) readiness {
 	return r
 }
 
-// awaitHealth returns ready, changed for each Service that has no healthy backend by the deadline.
-func (a *app) awaitHealth(ctx context.Context, c *cluster, ready []readiness, deadline time.Time) ([]readiness, error) {
+// awaitHealth goes on reading the conditions, since a Service may be edited or deleted meanwhile.
+func (a *app) awaitHealth(ctx context.Context, c *cluster, names []admin.Name, deadline time.Time) ([]readiness, error) {
 	cloud, err := a.cloudOf(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	indexIn := func(results []readiness, name admin.Name) int {
-		return slices.IndexFunc(results, func(r readiness) bool { return r.Service == name })
-	}
 	return a.poll(ctx, "Waiting for a healthy backend", healthPoll, deadline, func() ([]readiness, error) {
+		results, err := readConditions(ctx, c, names)
+		if err != nil || !allReady(results) {
+			return results, err
+		}
 		all, err := admin.ListServices(ctx, c.kube)
 		if err != nil {
 			return nil, err
 		}
-		services := admin.Select(all, func(service *v1.Service) bool { return indexIn(ready, admin.NameOf(service)) >= 0 })
-		statuses, err := cloud.Status(ctx, services, admin.StatusOptions{Sample: healthSample})
+		services := admin.Select(all, func(service *v1.Service) bool { return slices.Contains(names, admin.NameOf(service)) })
+		statuses, err := cloud.Status(ctx, services, admin.StatusOptions{Sample: smallSample})
 		if err != nil {
 			return nil, err
 		}
-		results := slices.Clone(ready)
 		for i, r := range results {
-			j := slices.IndexFunc(statuses.Items, func(s admin.Status) bool { return s.Service == r.Service })
-			if j < 0 {
-				return nil, fmt.Errorf("the Service %s has been deleted", r.Service)
-			}
-			if status := statuses.Items[j]; !hasHealthyBackends(status) {
-				results[i].Ready, results[i].Message = false, "No backend is healthy. "+status.Cause
+			switch j := slices.IndexFunc(statuses.Items, func(s admin.Status) bool { return s.Service == r.Service }); {
+			case j < 0:
+				results[i].Ready, results[i].Message, results[i].hopeless = false, "It has been deleted.", true
+			case !hasHealthyBackends(statuses.Items[j]):
+				results[i].Ready, results[i].Message = false, "No backend is healthy. "+statuses.Items[j].Cause
 			}
 		}
 		return results, nil

@@ -46,7 +46,7 @@ func FindLeaders(ctx context.Context, kube kubernetes.Interface, followed *Workl
 			settings, err = published.Read(lease)
 		}
 		if errs = append(errs, err); settings != nil {
-			leaders = append(leaders, Leader{*settings, name, isHeld(lease)})
+			leaders = append(leaders, Leader{*settings, name, hasHolder(lease)})
 		}
 	}
 	slices.SortStableFunc(leaders, func(a, b Leader) int { return a.rank() - b.rank() })
@@ -95,8 +95,13 @@ func (c Workload) lease() types.NamespacedName {
 
 // Leads reports whether someone holds the default lease of program. That finds one that runs outside the cluster.
 func Leads(ctx context.Context, kube kubernetes.Interface, program Program) (bool, error) {
-	lease, err := getLease(ctx, kube, DefaultLease(program))
-	return lease != nil && isHeld(lease), err
+	return IsHeld(ctx, kube, DefaultLease(program))
+}
+
+// IsHeld reports whether the Lease of that name exists, has a holder and has not expired.
+func IsHeld(ctx context.Context, kube kubernetes.Interface, name types.NamespacedName) (bool, error) {
+	lease, err := getLease(ctx, kube, name)
+	return lease != nil && hasHolder(lease), err
 }
 
 // getLease returns nil if there is none.
@@ -106,12 +111,12 @@ func getLease(ctx context.Context, kube kubernetes.Interface, name types.Namespa
 	case apierrors.IsNotFound(err):
 		return nil, nil
 	case err != nil:
-		return nil, fmt.Errorf("reading a lease: %w", err)
+		return nil, fmt.Errorf("reading Lease %s: %w", name, err)
 	}
 	return lease, nil
 }
 
-func isHeld(lease *coordinationv1.Lease) bool {
+func hasHolder(lease *coordinationv1.Lease) bool {
 	spec := lease.Spec
 	term := time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0)) * time.Second
 	return ptr.Deref(spec.HolderIdentity, "") != "" && spec.RenewTime != nil && time.Since(spec.RenewTime.Time) < term
