@@ -2,28 +2,22 @@ package main
 
 import (
 	"context"
-	"sync/atomic"
+	"slices"
+	"strings"
 
-	"k8s.io/client-go/kubernetes"
-	discoveryv1client "k8s.io/client-go/kubernetes/typed/discovery/v1"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
 	"k8s.io/cloud-provider/names"
 	managerapp "k8s.io/controller-manager/app"
 	managercontroller "k8s.io/controller-manager/controller"
-	"k8s.io/klog/v2"
-
-	"github.com/gcelb/gcelb/controller"
-	"github.com/gcelb/gcelb/gce"
-	"github.com/gcelb/gcelb/internal/lease"
 )
 
 // The controllers that kubernetes/cloud-provider-gcp adds to the framework's.
 const (
 	nodeIPAMController = "node-ipam-controller"
 
-	// These are only names, so that --controllers can mention them; validate refuses a command line that needs one.
+	// These are only names, so that --controllers can mention them; checkGKE refuses a command line that needs one.
 	gkeServiceController = "gke-service-lb-controller"
 	gkeNetworkController = "gkenetworkparamset"
 	gkeTenantController  = "gke-tenant-controller-manager"
@@ -64,51 +58,23 @@ func nameOnly(app.ControllerInitContext, *config.CompletedConfig, cloudprovider.
 	}
 }
 
-// serviceController runs gcelb's controller in place of the stock one.
-type serviceController struct {
-	options *options
-	// running is nil on a standby.
-	running atomic.Pointer[controller.Controller]
+// runs reports whether --controllers turns on the controller of that name.
+func (o *options) runs(name string) bool {
+	return managerapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, o.controllerList())
 }
 
-func (s *serviceController) construct(
-	identity app.ControllerInitContext, cfg *config.CompletedConfig, cloud cloudprovider.Interface,
-) app.InitFunc {
-	return func(ctx context.Context, _ managerapp.ControllerContext) (managercontroller.Interface, bool, error) {
-		kube, err := cfg.ClientBuilder.Client(identity.ClientName)
-		if err != nil {
-			return nil, false, err
+// mentions reports whether --controllers has entry, under any of the controller's names.
+func (o *options) mentions(entry string) bool { return slices.Contains(o.controllerList(), entry) }
+
+// controllerList returns --controllers with its aliases resolved.
+func (o *options) controllerList() []string {
+	aliases := controllerAliases()
+	entries := slices.Clone(o.manager.Generic.Controllers)
+	for i, entry := range entries {
+		alias := strings.TrimPrefix(entry, "-")
+		if name, ok := aliases[alias]; ok {
+			entries[i] = strings.TrimSuffix(entry, alias) + name
 		}
-		c, err := controller.New(cloud.(*gce.Cloud), serviceClient{kube, cfg.VersionedClient}, cfg.SharedInformers,
-			s.options.controller)
-		if err != nil {
-			return nil, false, err
-		}
-		s.running.Store(c)
-		go c.Run(ctx)
-		return nil, true, nil
 	}
-}
-
-// drain returns when the changes under way have finished, or the grace period has.
-func (s *serviceController) drain(grace context.Context) {
-	c := s.running.Load()
-	if c == nil {
-		return
-	}
-	klog.InfoS("Finishing the changes under way", "gracePeriod", s.options.shutdownGrace)
-	if !lease.Finish(grace, c.Drain) {
-		klog.InfoS("Leaving unfinished changes to the next leader")
-	}
-}
-
-// serviceClient watches EndpointSlices as the shared informers' account, since the built-in
-// role of the service controller does not cover them.
-type serviceClient struct {
-	kubernetes.Interface
-	informers kubernetes.Interface
-}
-
-func (c serviceClient) DiscoveryV1() discoveryv1client.DiscoveryV1Interface {
-	return c.informers.DiscoveryV1()
+	return entries
 }

@@ -10,6 +10,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
+	componentconfig "k8s.io/component-base/config"
 	"k8s.io/component-base/metrics/prometheus/slis"
 	managerapp "k8s.io/controller-manager/app"
 	managercontroller "k8s.io/controller-manager/controller"
@@ -67,9 +68,15 @@ func (e *election) await(cfg *config.CompletedConfig, settings published.Setting
 		main.Release(context.Background())
 		klog.FlushAndExit(klog.ExitFlushTimeout, 0)
 	}
-	if !options.LeaderElect || !generic.LeaderMigrationEnabled {
-		return nil
+	if options.LeaderElect && generic.LeaderMigrationEnabled {
+		return e.startMigration(cfg, options)
 	}
+	return nil
+}
+
+// startMigration tries for the lease under which controllers move here from kube-controller-manager.
+func (e *election) startMigration(cfg *config.CompletedConfig, options componentconfig.LeaderElectionConfiguration) error {
+	generic := &cfg.ComponentConfig.Generic
 	options.ResourceLock, options.ResourceName = generic.LeaderMigration.ResourceLock, generic.LeaderMigration.LeaderName
 	migration, err := lease.For(options, cfg.Kubeconfig, cfg.EventRecorder, nil)
 	if err != nil {
@@ -124,16 +131,16 @@ func (e *election) stopAfter(drain func(grace context.Context), grace time.Durat
 	})
 }
 
-// govern has each controller run under the context of its lease.
-func (e *election) govern(all map[string]app.ControllerInitFuncConstructor) map[string]app.ControllerInitFuncConstructor {
-	governed := map[string]app.ControllerInitFuncConstructor{}
+// underLeases has each controller run under the context of its lease.
+func (e *election) underLeases(all map[string]app.ControllerInitFuncConstructor) map[string]app.ControllerInitFuncConstructor {
+	leased := map[string]app.ControllerInitFuncConstructor{}
 	for name, c := range all {
 		construct := func(identity app.ControllerInitContext, cfg *config.CompletedConfig, cloud cloudprovider.Interface) app.InitFunc {
 			return e.startUnderLease(name, cfg, c.Constructor(identity, cfg, cloud))
 		}
-		governed[name] = app.ControllerInitFuncConstructor{InitContext: c.InitContext, Constructor: construct}
+		leased[name] = app.ControllerInitFuncConstructor{InitContext: c.InitContext, Constructor: construct}
 	}
-	return governed
+	return leased
 }
 
 func (e *election) startUnderLease(name string, cfg *config.CompletedConfig, start app.InitFunc) app.InitFunc {

@@ -26,7 +26,7 @@ import (
 )
 
 func main() {
-	echo.TakeOver()
+	echo.ServeIfAsked()
 	opts, err := defaultOptions()
 	if err != nil {
 		exit(err)
@@ -42,21 +42,20 @@ func newCommand(stopping context.Context, opts *options) *cobra.Command {
 	services := &serviceController{options: opts}
 	election := newElection(stopping)
 	newCloud := func(cfg *config.CompletedConfig) cloudprovider.Interface {
-		klog.InfoS("Starting gcelb-ccm", "version", version.String())
-		cloud, err := opts.newCloud(stopping)
+		cloud, err := opts.Start(stopping, opts.manager.KubeCloudShared.CloudProvider.CloudConfigFile)
 		if err == nil {
-			err = election.await(cfg, opts.toPublish(cloud))
+			err = election.await(cfg, opts.Settings(cloud, opts.running()))
 		}
 		if err != nil {
 			exit(err)
 		}
-		election.stopAfter(services.drain, opts.shutdownGrace)
+		election.stopAfter(services.drain, opts.ShutdownGrace)
 		return cloud
 	}
 
 	app.ControllersDisabledByDefault.Insert(gkeOnlyControllers...)
 	// The framework has no shutdown of its own: closing its channel ends the program.
-	cmd := app.NewCloudControllerManagerCommand(opts.manager, newCloud, election.govern(controllers(opts, services)),
+	cmd := app.NewCloudControllerManagerCommand(opts.manager, newCloud, election.underLeases(controllers(opts, services)),
 		controllerAliases(), opts.extraFlags(), election.stopped)
 	cmd.Use = "gcelb-ccm"
 	cmd.Long = "gcelb-ccm is a cloud-controller-manager for Google Compute Engine. It gives LoadBalancer Services\n" +
@@ -70,7 +69,7 @@ func newCommand(stopping context.Context, opts *options) *cobra.Command {
 			os.Exit(0)
 		}
 		opts.complete(cmd.Flags())
-		return opts.validate()
+		return opts.checkAll()
 	}
 	return cmd
 }

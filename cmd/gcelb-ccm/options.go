@@ -1,12 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"context"
-	"fmt"
-	"os"
-	"time"
-
 	"github.com/spf13/pflag"
 	"k8s.io/cloud-provider/names"
 	ccmoptions "k8s.io/cloud-provider/options"
@@ -14,17 +8,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/cmd/gcelb-ccm/internal/ipam"
-	"github.com/gcelb/gcelb/flags"
+	"github.com/gcelb/gcelb/cmd/internal/program"
 	"github.com/gcelb/gcelb/gce"
 	"github.com/gcelb/gcelb/internal/published"
 )
 
 type options struct {
-	manager       *ccmoptions.CloudControllerManagerOptions
-	loadBalancers flags.LoadBalancers
-	controller    flags.Controller
-	ipam          ipam.Options
-	shutdownGrace time.Duration
+	program.Options
+
+	manager *ccmoptions.CloudControllerManagerOptions
+	ipam    ipam.Options
 
 	// These turn on parts of kubernetes/cloud-provider-gcp that gcelb lacks.
 	multiProject, gkeTenants, multiSubnet, multiNetworking bool
@@ -35,14 +28,9 @@ func defaultOptions() (*options, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &options{
-		manager:       manager,
-		loadBalancers: flags.DefaultLoadBalancers(),
-		controller:    flags.DefaultController(),
-		shutdownGrace: 20 * time.Second,
-	}
+	o := &options{Options: program.DefaultOptions("gcelb-ccm"), manager: manager}
 	manager.KubeCloudShared.CloudProvider.Name = gce.ProviderName
-	manager.ServiceController.ConcurrentServiceSyncs = int32(o.controller.Workers)
+	manager.ServiceController.ConcurrentServiceSyncs = int32(o.Controller.Workers)
 	manager.Generic.ClientConnection.QPS, manager.Generic.ClientConnection.Burst = 200, 500
 	return o, nil
 }
@@ -50,16 +38,11 @@ func defaultOptions() (*options, error) {
 // extraFlags returns the flags that the framework does not have.
 func (o *options) extraFlags() cliflag.NamedFlagSets {
 	var sets cliflag.NamedFlagSets
-	fs := sets.FlagSet("load balancer")
-	o.loadBalancers.AddFlags(fs)
-	fs.DurationVar(&o.shutdownGrace, "shutdown-grace-period", o.shutdownGrace,
-		"How long changes under way may take to finish after SIGTERM.")
-	// The framework has its own --concurrent-service-syncs.
-	controllerFlags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	o.controller.AddFlags(controllerFlags)
-	controllerFlags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Name != "concurrent-service-syncs" {
-			fs.AddFlag(flag)
+	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
+	o.AddFlags(shared)
+	shared.VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "concurrent-service-syncs" { // The framework has its own.
+			sets.FlagSet("load balancer").AddFlag(flag)
 		}
 	})
 	o.ipam.AddFlags(sets.FlagSet("node IPAM"))
@@ -81,7 +64,7 @@ func (o *options) addUpstreamFlags(fs *pflag.FlagSet) {
 
 // complete works out the options that follow from others, once fs has been parsed.
 func (o *options) complete(fs *pflag.FlagSet) {
-	o.controller.Workers = int(o.manager.ServiceController.ConcurrentServiceSyncs)
+	o.Controller.Workers = int(o.manager.ServiceController.ConcurrentServiceSyncs)
 
 	// The framework turns routes on by default, and then fails because there is no range.
 	shared := o.manager.KubeCloudShared
@@ -89,33 +72,17 @@ func (o *options) complete(fs *pflag.FlagSet) {
 		shared.ConfigureCloudRoutes = false
 		klog.InfoS("Keeping no routes to pods, since there is no --cluster-cidr")
 	}
-	if o.loadBalancers.ServeUnclassed && o.runs(names.ServiceLBController) && o.mentions("-"+gkeServiceController) {
+	if o.LoadBalancers.ServeUnclassed && o.runs(names.ServiceLBController) && o.mentions("-"+gkeServiceController) {
 		klog.Warning("Services of GKE's legacy classes are served although --controllers has -gke-service: " +
 			"one controller serves them with the rest")
 	}
 }
 
-func (o *options) newCloud(ctx context.Context) (*gce.Cloud, error) {
-	var conf []byte
-	if path := o.manager.KubeCloudShared.CloudProvider.CloudConfigFile; path != "" {
-		var err error
-		if conf, err = os.ReadFile(path); err != nil {
-			return nil, fmt.Errorf("--cloud-config: %w", err)
-		}
-	}
-	return gce.New(ctx, bytes.NewReader(conf), o.loadBalancers)
-}
-
-// toPublish returns the settings that the gcelb command needs.
-func (o *options) toPublish(cloud *gce.Cloud) published.Settings {
-	return published.Settings{
-		Program: "gcelb-ccm",
-		Flags:   published.FlagValues(o.loadBalancers.AddFlags),
-		Conf:    gce.Converger(cloud).ShareableConf(),
-		Controllers: published.Controllers{
-			Services: o.runs(names.ServiceLBController),
-			Nodes:    o.runs(names.CloudNodeController) || o.runs(names.CloudNodeLifecycleController),
-			Routes:   o.manager.KubeCloudShared.ConfigureCloudRoutes && o.runs(names.NodeRouteController),
-		},
+// running says which controllers the command line turns on.
+func (o *options) running() published.Controllers {
+	return published.Controllers{
+		Services: o.runs(names.ServiceLBController),
+		Nodes:    o.runs(names.CloudNodeController) || o.runs(names.CloudNodeLifecycleController),
+		Routes:   o.manager.KubeCloudShared.ConfigureCloudRoutes && o.runs(names.NodeRouteController),
 	}
 }

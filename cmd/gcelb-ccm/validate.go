@@ -3,12 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/names"
-	managerapp "k8s.io/controller-manager/app"
 	utilnet "k8s.io/utils/net"
 
 	"github.com/gcelb/gcelb/cmd/gcelb-ccm/internal/ipam"
@@ -18,11 +15,10 @@ import (
 const besideUpstream = "keep cloud-provider-gcp with -service in its --controllers (as in --controllers=*,-service), " +
 	"and run gcelb-controller --serve-unclassed beside it"
 
-// validate refuses a command line that asks for something that would not happen. The framework
+// checkAll refuses a command line that asks for something that would not happen. The framework
 // would start anyway, and the damage would show only when the next node joins.
-func (o *options) validate() error {
-	return errors.Join(o.checkProvider(), o.checkIPAM(), o.checkGKE(), o.checkRoutes(), o.controller.Validate(),
-		o.loadBalancers.Validate())
+func (o *options) checkAll() error {
+	return errors.Join(o.checkProvider(), o.checkIPAM(), o.checkGKE(), o.checkRoutes(), o.Validate())
 }
 
 func (o *options) checkProvider() error {
@@ -54,7 +50,7 @@ func (o *options) checkGKE() error {
 	refuse(o.multiNetworking && copiesRanges, "--enable-multi-networking")
 	refuse(o.runs(gkeNetworkController), "the controller "+gkeNetworkController)
 	refuse(o.runs(gkeTenantController), "the controller "+gkeTenantController)
-	if o.runs(gkeServiceController) && (!o.runs(names.ServiceLBController) || !o.loadBalancers.ServeUnclassed) {
+	if o.runs(gkeServiceController) && (!o.runs(names.ServiceLBController) || !o.LoadBalancers.ServeUnclassed) {
 		errs = append(errs, errors.New("gke-service cannot run alone, since one controller serves GKE's legacy classes and Services with no class; "+
 			"add service to --controllers and leave --serve-unclassed on, or remove gke-service"))
 	}
@@ -73,25 +69,4 @@ func (o *options) checkRoutes() error {
 			"correct it, or set --configure-cloud-routes=false", shared.ClusterCIDR)
 	}
 	return nil
-}
-
-// runs reports whether --controllers turns on the controller of that name.
-func (o *options) runs(name string) bool {
-	return managerapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, o.controllerList())
-}
-
-// mentions reports whether --controllers has entry, under any of the controller's names.
-func (o *options) mentions(entry string) bool { return slices.Contains(o.controllerList(), entry) }
-
-// controllerList returns --controllers with its aliases resolved.
-func (o *options) controllerList() []string {
-	aliases := controllerAliases()
-	entries := slices.Clone(o.manager.Generic.Controllers)
-	for i, entry := range entries {
-		alias := strings.TrimPrefix(entry, "-")
-		if name, ok := aliases[alias]; ok {
-			entries[i] = strings.TrimSuffix(entry, alias) + name
-		}
-	}
-	return entries
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func main() {
-	echo.TakeOver()
+	echo.ServeIfAsked()
 	os.Exit(cli.Run(newCommand()))
 }
 
@@ -38,6 +38,6 @@ func newCommand() *cobra.Command {
 			return run(ctx, opts)
 		},
 	}
-	opts.addFlags(cmd.Flags())
+	opts.addAllFlags(cmd.Flags())
 	return cmd
 }

@@ -10,34 +10,31 @@ import (
 	componentoptions "k8s.io/component-base/config/options"
 	logsapi "k8s.io/component-base/logs/api/v1"
 
-	"github.com/gcelb/gcelb/flags"
+	"github.com/gcelb/gcelb/cmd/internal/program"
 	"github.com/gcelb/gcelb/internal/securemetrics"
 )
 
 type options struct {
+	program.Options
+
 	kubeconfig, cloudConfig       string
 	kubeQPS                       float32
 	kubeBurst                     int
 	healthAddress, metricsAddress string
 	profiling                     bool
-	shutdownGrace                 time.Duration
 
 	secureMetrics securemetrics.Options
-	loadBalancers flags.LoadBalancers
-	controller    flags.Controller
 	election      componentconfig.LeaderElectionConfiguration
 	logs          *logsapi.LoggingConfiguration
 }
 
 func defaultOptions() *options {
 	o := &options{
+		Options:        program.DefaultOptions("gcelb-controller"),
 		kubeQPS:        200,
 		kubeBurst:      500,
 		healthAddress:  ":10260",
 		metricsAddress: "127.0.0.1:10261",
-		shutdownGrace:  20 * time.Second,
-		loadBalancers:  flags.DefaultLoadBalancers(),
-		controller:     flags.DefaultController(),
 		logs:           logsapi.NewLoggingConfiguration(),
 		election: componentconfig.LeaderElectionConfiguration{
 			LeaderElect:   true,
@@ -50,11 +47,11 @@ func defaultOptions() *options {
 			ResourceNamespace: metav1.NamespaceSystem,
 		},
 	}
-	o.loadBalancers.ServeUnclassed = false // A cloud-controller-manager may be serving them.
+	o.LoadBalancers.ServeUnclassed = false // A cloud-controller-manager may be serving them.
 	return o
 }
 
-func (o *options) addFlags(fs *pflag.FlagSet) {
+func (o *options) addAllFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.kubeconfig, "kubeconfig", o.kubeconfig,
 		"Path of a kubeconfig file. By default $KUBECONFIG, ~/.kube/config or the pod's service account is used.")
 	fs.StringVar(&o.cloudConfig, "cloud-config", o.cloudConfig,
@@ -67,10 +64,7 @@ func (o *options) addFlags(fs *pflag.FlagSet) {
 		"Address for /metrics, open to all unless --metrics-secure is set. Empty turns it off.")
 	o.secureMetrics.AddFlags(fs)
 	fs.BoolVar(&o.profiling, "profiling", o.profiling, "Serve /debug/pprof beside /metrics.")
-	fs.DurationVar(&o.shutdownGrace, "shutdown-grace-period", o.shutdownGrace,
-		"How long changes under way may take to finish after SIGTERM.")
-	o.loadBalancers.AddFlags(fs)
-	o.controller.AddFlags(fs)
+	o.AddFlags(fs)
 	componentoptions.BindLeaderElectionFlags(&o.election, fs)
 	logsapi.AddFlags(o.logs, fs)
 }

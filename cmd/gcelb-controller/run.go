@@ -2,10 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/informers"
@@ -13,7 +10,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/controller"
 	"github.com/gcelb/gcelb/gce"
@@ -23,7 +19,7 @@ import (
 
 // run serves until stopping ends, or the lease is lost.
 func run(stopping context.Context, opts *options) error {
-	if err := errors.Join(opts.controller.Validate(), opts.loadBalancers.Validate()); err != nil {
+	if err := opts.Validate(); err != nil {
 		return err
 	}
 	config, err := kubeConfig(opts)
@@ -45,18 +41,12 @@ func run(stopping context.Context, opts *options) error {
 		return err
 	}
 	defer servers.close()
-	cloud, err := newCloud(stopping, opts)
+	cloud, err := opts.Start(stopping, opts.cloudConfig)
 	if err != nil {
 		return err
 	}
 	servers.ready.Store(true)
-	published.Publish(leader, published.Settings{
-		Program:     "gcelb-controller",
-		Flags:       published.FlagValues(opts.loadBalancers.AddFlags),
-		Conf:        gce.Converger(cloud).ShareableConf(),
-		Controllers: published.Controllers{Services: true},
-	})
-
+	published.Publish(leader, opts.Settings(cloud, published.Controllers{Services: true}))
 	return lead(stopping, leader, cloud, kube, opts)
 }
 
@@ -69,7 +59,7 @@ func lead(stopping context.Context, leader *lease.Lease, cloud *gce.Cloud, kube 
 	}
 	cloud.Attach(leading, kube)
 	factory := informers.NewSharedInformerFactoryWithOptions(kube, 0, informers.WithTransform(controller.TrimForCache))
-	c, err := controller.New(cloud, kube, factory, opts.controller)
+	c, err := controller.New(cloud, kube, factory, opts.Controller)
 	if err != nil {
 		leader.Release(stopping)
 		return err
@@ -77,15 +67,13 @@ func lead(stopping context.Context, leader *lease.Lease, cloud *gce.Cloud, kube 
 	factory.Start(leading.Done())
 	go c.Run(leading)
 	select {
-	case <-leading.Done(): // Another leader may have begun, so nothing is finished.
+	case <-leading.Done(): // Another leader may have begun, so the changes under way are abandoned.
 		return context.Cause(leading)
 	case <-stopping.Done():
 	}
-	grace, cancel := context.WithTimeout(leading, opts.shutdownGrace)
+	grace, cancel := context.WithTimeout(leading, opts.ShutdownGrace)
 	defer cancel()
-	if !lease.Finish(grace, c.Drain) {
-		klog.InfoS("Leaving unfinished changes to the next leader")
-	}
+	opts.Drain(grace, c)
 	leader.Release(grace)
 	return nil
 }
@@ -99,17 +87,4 @@ func kubeConfig(opts *options) (*rest.Config, error) {
 	}
 	config.QPS, config.Burst, config.ContentType = opts.kubeQPS, opts.kubeBurst, runtime.ContentTypeProtobuf
 	return config, nil
-}
-
-func newCloud(ctx context.Context, opts *options) (*gce.Cloud, error) {
-	var conf io.Reader
-	if opts.cloudConfig != "" {
-		file, err := os.Open(opts.cloudConfig)
-		if err != nil {
-			return nil, fmt.Errorf("--cloud-config: %w", err)
-		}
-		defer file.Close()
-		conf = file
-	}
-	return gce.New(ctx, conf, opts.loadBalancers)
 }

@@ -18,7 +18,7 @@ import (
 const gcPercent = 50
 
 func main() {
-	echo.TakeOver()
+	echo.ServeIfAsked()
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}

@@ -12,7 +12,7 @@ import (
 
 const request = "hello from gcelb verify\n"
 
-var errStranger = errors.New("the answer is not the echo server's")
+var errOtherServer = errors.New("the answer is not the echo server's")
 
 // Ask makes one request over a TCP or UDP connection, and returns the address that the server saw it come from.
 func Ask(conn net.Conn, deadline time.Time) (netip.Addr, error) {
@@ -29,7 +29,7 @@ func Ask(conn net.Conn, deadline time.Time) (netip.Addr, error) {
 	text, ours := strings.CutPrefix(strings.TrimSpace(string(line)), replyPrefix)
 	client, err := netip.ParseAddr(text)
 	if !ours || err != nil {
-		return netip.Addr{}, errStranger
+		return netip.Addr{}, errOtherServer
 	}
 	return client, nil
 }

@@ -27,8 +27,8 @@ const (
 	idleTimeout = 2 * time.Minute
 )
 
-// TakeOver returns at once unless the program was started with Argument. Then it serves until a signal, and exits.
-func TakeOver() {
+// ServeIfAsked returns at once unless the program was started with Argument. Then it serves until a signal, and exits.
+func ServeIfAsked() {
 	if !slices.Equal(os.Args[1:], []string{Argument}) {
 		return
 	}
