@@ -3,8 +3,6 @@ package flags
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -130,65 +128,4 @@ func (o *LoadBalancers) Validate() error {
 		atLeast("--gce-max-operations", o.MaxOperations, 1),
 		atLeast("--gce-propagation-time", o.PropagationTime, 0),
 	)
-}
-
-// Controller are the options of the Service controller.
-type Controller struct {
-	Workers      int
-	ResyncPeriod time.Duration
-	// BackendHealthPeriod is zero if the health of backends is not sampled.
-	BackendHealthPeriod time.Duration
-}
-
-// DefaultController returns the defaults. Workers mostly wait for the cloud, so there can be many.
-func DefaultController() Controller { return Controller{Workers: 200, ResyncPeriod: time.Minute} }
-
-// AddFlags adds a flag for each option, with its present value as the default.
-func (o *Controller) AddFlags(fs *pflag.FlagSet) {
-	fs.IntVar(&o.Workers, "concurrent-service-syncs", o.Workers, "Most Services that are worked on at once.")
-	fs.DurationVar(&o.ResyncPeriod, "resync-period", o.ResyncPeriod, "How often the cloud is read, and drift repaired.")
-	fs.DurationVar(&o.BackendHealthPeriod, "backend-health-period", o.BackendHealthPeriod,
-		"How often to ask Compute Engine for the health of each Service's backends, for the metric gcelb_backends. 0 is never.")
-}
-
-// Validate reports options that cannot work.
-func (o *Controller) Validate() error {
-	return errors.Join(
-		atLeast("--concurrent-service-syncs", o.Workers, 1),
-		atLeast("--resync-period", o.ResyncPeriod, 100*time.Millisecond),
-		atLeast("--backend-health-period", o.BackendHealthPeriod, 0),
-	)
-}
-
-func atLeast[T int | time.Duration](flag string, value, least T) error {
-	if value < least {
-		return fmt.Errorf("%s is %v; it must be at least %v", flag, value, least)
-	}
-	return nil
-}
-
-// choice is a flag that takes one of a few words, in any case.
-type choice[T ~string] struct {
-	value *T
-	words []string
-}
-
-func choiceOf[T ~string](value *T, choices ...T) pflag.Value {
-	c := choice[T]{value: value}
-	for _, word := range choices {
-		c.words = append(c.words, string(word))
-	}
-	return c
-}
-
-func (c choice[T]) String() string { return string(*c.value) }
-func (c choice[T]) Type() string   { return strings.Join(c.words, "|") }
-
-func (c choice[T]) Set(text string) error {
-	word := strings.ToLower(strings.TrimSpace(text))
-	if !slices.Contains(c.words, word) {
-		return fmt.Errorf("it must be %s", strings.Join(c.words, " or "))
-	}
-	*c.value = T(word)
-	return nil
 }

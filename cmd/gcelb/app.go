@@ -2,17 +2,14 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
 	"github.com/gcelb/gcelb/flags"
@@ -92,52 +89,4 @@ func (a *app) optionsCommand() *cobra.Command {
 			fmt.Fprint(cmd.OutOrStdout(), intro, "\n\n", fs.FlagUsagesWrapped(120))
 		},
 	}
-}
-
-// format is the value of --output. It is empty for a person.
-type format string
-
-const (
-	formatJSON format = "json"
-	formatYAML format = "yaml"
-)
-
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "json|yaml" }
-
-func (f *format) Set(text string) error {
-	if *f = format(strings.ToLower(text)); *f != formatJSON && *f != formatYAML {
-		return fmt.Errorf("it must be %s or %s", formatJSON, formatYAML)
-	}
-	return nil
-}
-
-// show prints result in the chosen format, or else calls printText.
-func show[T any](a *app, result T, printText func(T)) error {
-	switch a.format {
-	case formatJSON:
-		encoder := json.NewEncoder(os.Stdout)
-		encoder.SetEscapeHTML(false)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(result)
-	case formatYAML:
-		text, err := yaml.Marshal(result)
-		if err == nil {
-			_, err = os.Stdout.Write(text)
-		}
-		return err
-	}
-	printText(result)
-	return nil
-}
-
-// list is a result that is nothing but its items.
-type list[T any] struct {
-	Items []T `json:"items"`
-}
-
-// during shows progress while work runs.
-func during[T any](a *app, doing string, work func() (T, error)) (T, error) {
-	defer a.notes.Progress(doing)()
-	return work()
 }

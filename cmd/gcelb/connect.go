@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -13,11 +11,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/workload"
 	"github.com/gcelb/gcelb/gce"
 	"github.com/gcelb/gcelb/internal/admin"
-	"github.com/gcelb/gcelb/internal/diag"
 	"github.com/gcelb/gcelb/internal/xslices"
 )
 
@@ -25,8 +21,6 @@ const (
 	// reachTimeout bounds the first request, which shows whether the cluster is there at all.
 	reachTimeout   = 10 * time.Second
 	requestTimeout = 2 * time.Minute
-	// maxConfSize is above what the parser accepts, so that it is the one to refuse.
-	maxConfSize = 1 << 20
 )
 
 // cluster is a Kubernetes cluster that answers.
@@ -59,8 +53,13 @@ func (a *app) kubeLoader() clientcmd.ClientConfig {
 		&clientcmd.ConfigOverrides{CurrentContext: a.kubeContext})
 }
 
-// reach connects to the cluster.
-func (a *app) reach(ctx context.Context) (*cluster, error) {
+// connectCluster is dial with a progress line.
+func (a *app) connectCluster(ctx context.Context) (*cluster, error) {
+	return during(a, "Reaching the cluster", func() (*cluster, error) { return a.dial(ctx) })
+}
+
+// dial reads the kubeconfig, and checks that its cluster answers.
+func (a *app) dial(ctx context.Context) (*cluster, error) {
 	loader := a.kubeLoader()
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
@@ -72,7 +71,7 @@ func (a *app) reach(ctx context.Context) (*cluster, error) {
 	config.QPS, config.Burst, config.Timeout, config.ContentType = 100, 200, requestTimeout, runtime.ContentTypeProtobuf
 	kube, err := kubernetes.NewForConfig(config)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("using the kubeconfig: %w", err)
 	}
 	c := &cluster{kube: kube, host: config.Host}
 	if c.namespace, _, err = loader.Namespace(); err != nil {
@@ -90,7 +89,7 @@ func (a *app) reach(ctx context.Context) (*cluster, error) {
 
 // connect returns the cluster and its cloud, set up as the cluster's controller is.
 func (a *app) connect(ctx context.Context) (*cluster, admin.Cloud, error) {
-	c, err := during(a, "Reaching the cluster", func() (*cluster, error) { return a.reach(ctx) })
+	c, err := a.connectCluster(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -104,97 +103,22 @@ func (a *app) cloudOf(ctx context.Context, c *cluster) (admin.Cloud, error) {
 		return nil, err
 	}
 	if c != nil {
-		if err := a.followController(ctx, c); err != nil {
+		if err := a.inheritSettings(ctx, c); err != nil {
 			return nil, err
 		}
 	}
-	cloud := a.administer(c)
+	cloud := a.newCloud(c)
 	for _, warning := range cloud.ConfWarnings() {
 		a.warnf("%s", warning)
 	}
 	return cloud, nil
 }
 
-func (a *app) administer(c *cluster) admin.Cloud {
+func (a *app) newCloud(c *cluster) admin.Cloud {
 	if c == nil {
 		return gce.Administer(nil, a.settings, a.options)
 	}
 	return gce.Administer(c.kube, a.settings, a.options)
-}
-
-func (a *app) readCloudConfig() error {
-	if a.cloudConfig == "" {
-		return nil
-	}
-	file, err := os.Open(a.cloudConfig)
-	if err == nil {
-		defer file.Close()
-		a.settings.Conf, err = io.ReadAll(io.LimitReader(file, maxConfSize))
-	}
-	if err != nil {
-		return fmt.Errorf("--cloud-config: %w", err)
-	}
-	return nil
-}
-
-// followController takes the flags and the gce.conf that the user has not given from the cluster's controller.
-// Before a migration that is cloud-provider-gcp, whose command line gcelb-ccm takes over.
-func (a *app) followController(ctx context.Context, c *cluster) error {
-	c.findWorkloads(ctx)
-	// Whoever may create a Deployment anywhere must not get to choose the project that gc and handback write to.
-	controller, ignored := workload.Choose(c.controllers, a.controllerNamespace)
-	c.followed = controller
-	var err error
-	if c.leaders, err = workload.FindLeaders(ctx, c.kube, controller); err != nil {
-		a.detailf("Published settings could not be read: %v", err)
-	}
-	// Where a leader has gone or serves no Service, a pod's spec says more about the one that will.
-	if len(c.leaders) > 0 && (controller == nil || c.leaders[0].Live && c.leaders[0].Controllers.Services) {
-		c.leader = &c.leaders[0]
-		return a.followLeader(c.leader)
-	}
-	if c.workloadsErr != nil {
-		a.warnf("cannot look for the controller, so give its flags yourself: %v", c.workloadsErr)
-	}
-	if ignored != nil {
-		a.warnf("%s is outside %s, so its options are not used. If it is this cluster's controller, add --controller-namespace=%s",
-			ignored, a.controllerNamespace, ignored.Namespace)
-	}
-	if controller == nil {
-		return nil
-	}
-	a.detailf("Using the options of %s.", controller)
-	if a.cloudConfig == "" {
-		a.settings.ConfFromCluster = true
-		if a.settings.Conf, err = controller.Conf(ctx, c.kube); err != nil {
-			a.warnf("cannot read its gce.conf, so give a copy with --cloud-config: %v", err)
-		}
-	}
-	return controller.InheritFlags(a.optionFlags)
-}
-
-func (a *app) followLeader(leader *workload.Leader) error {
-	a.detailf("Using the options that %s has published on Lease %s.", leader, leader.Lease)
-	if a.cloudConfig == "" {
-		a.settings.ConfFromCluster = true
-		a.settings.Conf, a.settings.ConfWarnings = []byte(leader.Text), leader.Warnings
-	}
-	unknown, err := leader.InheritFlags(a.optionFlags)
-	if len(unknown) > 0 {
-		a.warnf("%s has options that this command cannot allow for, so update it: %s", leader, diag.List(unknown))
-	}
-	return err
-}
-
-// detailf is for a message that gives nothing to do.
-func (a *app) detailf(format string, args ...any) {
-	if a.verbose {
-		a.notes.Line(ui.Faint.Sprintf(format, args...))
-	}
-}
-
-func (a *app) warnf(format string, args ...any) {
-	a.notes.Line(ui.Yellow.Of("warning: "), ui.Plain.Sprintf(format, args...))
 }
 
 // runsGCELB reports whether a controller of ours is known to run.

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
+	"github.com/gcelb/gcelb/cmd/gcelb/internal/workload"
 	"github.com/gcelb/gcelb/internal/admin"
 )
 
@@ -51,16 +52,16 @@ func (a *app) runChecks(ctx context.Context, others admin.OtherControllers) ([]a
 	others.Nodes = others.Routes
 	reached := findings{topic: "cluster"}
 	var workloads []admin.Check
-	c, err := a.reach(ctx)
+	c, err := a.dial(ctx)
 	if err != nil {
 		reached.add(admin.Fail, err.Error(), "see that kubectl works with the same --kubeconfig and --context")
 	} else {
 		reached.add(admin.Pass, fmt.Sprintf("Kubernetes %s at %s", c.version, c.host), "")
-		flagsErr := a.followController(ctx, c)
+		flagsErr := a.inheritSettings(ctx, c)
 		workloads = slices.Concat(a.checkController(ctx, c, flagsErr), a.checkRivals(ctx, c), checkProxies(ctx, c))
 		c.addOtherControllers(ctx, &others)
 	}
-	return slices.Concat(reached.checks, workloads, a.administer(c).RunChecks(ctx, others)), ctx.Err()
+	return slices.Concat(reached.checks, workloads, a.newCloud(c).RunChecks(ctx, others)), ctx.Err()
 }
 
 var gradeMarks = map[admin.Grade]ui.Span{
@@ -85,11 +86,33 @@ func countGrade(checks []admin.Check, grade admin.Grade) int {
 	return count(checks, func(check admin.Check) bool { return check.Grade == grade })
 }
 
-func count[T any](items []T, counts func(T) bool) (n int) {
-	for _, item := range items {
-		if counts(item) {
-			n++
-		}
+// findings are the checks of one topic.
+type findings struct {
+	topic  string
+	checks []admin.Check
+}
+
+func (f *findings) add(grade admin.Grade, finding, fix string) {
+	f.checks = append(f.checks, admin.Check{Topic: f.topic, Grade: grade, Finding: finding, Fix: fix})
+}
+
+// addPods grades w by how many of its pods are ready.
+func (f *findings) addPods(ctx context.Context, c *cluster, w workload.Workload) {
+	finding := fmt.Sprintf("%s has %d of %d pods ready", w, w.Ready, w.Wanted)
+	grade := admin.Warn
+	switch {
+	case w.Ready == 0 && w.Wanted > 0:
+		grade = admin.Fail
+	case w.Unavailable > 0 && w.Ready >= w.Wanted:
+		finding += ", and others that are not"
+	case w.Unavailable == 0:
+		f.add(admin.Pass, finding, "")
+		return
 	}
-	return n
+	logsOf := w.Kind + "/" + w.Name
+	if pod, line := w.LastFailure(ctx, c.kube); pod != "" {
+		finding += fmt.Sprintf("; %s ended with %.200q", pod, line)
+		logsOf = "--previous " + pod
+	}
+	f.add(grade, finding, fmt.Sprintf("kubectl -n %s logs %s", w.Namespace, logsOf))
 }

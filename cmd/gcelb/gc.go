@@ -65,7 +65,8 @@ cluster is garbage. It exits with 4 if it lists any.`,
 		"Name or number of a kept address to release. Only what is named is then deleted.")
 	cmd.Flags().BoolVar(&opts.delete, "delete", false, "Delete what is found.")
 	cmd.Flags().BoolVarP(&opts.yes, "yes", "y", false, "Do not ask. Nor does it ask without a terminal, or with --output.")
-	cmd.Flags().BoolVar(&opts.force, "force", false, "Also delete what may be in use: load balancers whose VMs exist, with --cluster-id, and what is listed as unplaced.")
+	cmd.Flags().BoolVar(&opts.force, "force", false,
+		"Also delete what may be in use: load balancers whose VMs exist, with --cluster-id, and what is listed as unplaced.")
 	return cmd
 }
 
@@ -154,20 +155,9 @@ func (a *app) confirmDeletion(ctx context.Context, cloud admin.Cloud, opts gcOpt
 	return xslices.Filter(shown, isStill), err
 }
 
-func (a *app) printKeptAddresses(kept []admin.KeptAddress) {
-	if len(kept) == 0 {
-		return
-	}
-	a.out.Line()
-	a.out.Line(ui.Bold.Of("kept addresses"), ui.Plain.Of(": to release one, run gcelb gc --delete --address=NAME"))
-	for _, address := range kept {
-		a.out.Linef("    %s  %s, for the next Service %s", address.Name, address.IP, address.Service)
-	}
-}
-
 // cloudForGC uses the cluster of the kubeconfig only if that is the one to clean up after.
 func (a *app) cloudForGC(ctx context.Context, opts gcOptions) (admin.Cloud, error) {
-	c, err := during(a, "Reaching the cluster", func() (*cluster, error) { return a.reach(ctx) })
+	c, err := a.connectCluster(ctx)
 	switch {
 	case opts.clusterID == "" && err != nil:
 		return nil, fmt.Errorf("%w\nIf the cluster is gone, give --cluster-id, --project and --region. The ID is in the names of its\n"+
@@ -178,7 +168,7 @@ func (a *app) cloudForGC(ctx context.Context, opts gcOptions) (admin.Cloud, erro
 	var same bool
 	_, answers := errors.AsType[*apierrors.StatusError](err)
 	if err == nil {
-		same, err = a.administer(c).HasID(ctx, opts.clusterID)
+		same, err = a.newCloud(c).HasID(ctx, opts.clusterID)
 		answers = true
 	}
 	if answers && err != nil && !opts.force {
@@ -202,62 +192,4 @@ func (a *app) deleteGarbage(ctx context.Context, cloud admin.Cloud, garbage []ad
 		return fmt.Errorf("%w\n%d of %d resources remain; run this again to go on", err, total-done, total)
 	}
 	return nil
-}
-
-func (a *app) printGarbage(garbage admin.Garbage) {
-	a.printSite(garbage.Site)
-	for _, orphan := range slices.Concat(garbage.Orphans, garbage.NEGs) {
-		a.out.Line()
-		a.out.Line(ui.Bold.Of(cmp.Or(orphan.Service, orphan.Name)),
-			ui.Plain.Of(": its Service is gone, and "+orphan.Evidence))
-		a.printResources(orphan.Resources)
-	}
-	if len(garbage.Shared) > 0 {
-		a.out.Line()
-		a.out.Line(ui.Bold.Of("shared resources"), ui.Plain.Of(": no Service uses them"))
-		a.printResources(garbage.Shared)
-	}
-	if len(garbage.Unplaced) > 0 {
-		a.out.Line()
-		a.out.Line(ui.Bold.Of("unplaced"),
-			ui.Plain.Of(": they have the cluster's ID, but their load balancers have nothing in this project and region"))
-		a.printResources(garbage.Unplaced)
-	}
-	a.printKeptAddresses(garbage.KeptAddresses)
-	a.printRoutes(garbage)
-	a.out.Line()
-	for _, kept := range garbage.Kept {
-		a.out.Line(ui.Yellow.Of("kept: "), ui.Plain.Of(kept))
-	}
-	if total := len(garbage.Resources()) + len(garbage.Unplaced); total > 0 {
-		a.out.Linef("%s, %s in all.", ui.Count(len(garbage.Orphans), "load balancer"), ui.Count(total, "resource"))
-		return
-	}
-	a.out.Linef("Nothing to delete.")
-	if len(garbage.OtherClusters) > 0 {
-		a.out.Linef("Other clusters, live or not, with resources in this project: %s",
-			strings.Join(garbage.OtherClusters, ", "))
-	}
-}
-
-func (a *app) printRoutes(garbage admin.Garbage) {
-	if len(garbage.Routes) == 0 {
-		return
-	}
-	a.out.Line()
-	a.out.Line(ui.Bold.Of("routes to pods"),
-		ui.Plain.Of(": their VMs are gone, but they have no cluster ID, so gc leaves them"))
-	var names []string
-	for _, route := range garbage.Routes {
-		a.out.Linef("    %s  %s to %s, in network %s", route.Name, route.Range, route.VM, route.Network)
-		names = append(names, route.Name)
-	}
-	a.out.Linef("They keep their network from being deleted. If they are this cluster's, run:")
-	a.out.Linef("  gcloud compute routes delete --project=%s %s", garbage.Project, strings.Join(names, " "))
-}
-
-func (a *app) printResources(resources []admin.Resource) {
-	for _, r := range resources {
-		a.out.Line(ui.Red.Of("  - "), ui.Plain.Of(r.Title+"  "+r.IP))
-	}
 }

@@ -1,11 +1,8 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +13,8 @@ import (
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/workload"
 	"github.com/gcelb/gcelb/internal/admin"
+	"github.com/gcelb/gcelb/internal/diag"
+	"github.com/gcelb/gcelb/internal/xslices"
 )
 
 type handbackOptions struct {
@@ -125,30 +124,6 @@ func onlyEligible(services admin.Selection, plans admin.Plans) admin.Selection {
 	})
 }
 
-func (a *app) confirm(ctx context.Context, question string) error {
-	if !ui.IsTerminal(os.Stdin) {
-		return usagef("nothing was changed: there is no terminal to ask at, so add --yes")
-	}
-	fmt.Fprint(os.Stderr, question, " [y/N] ")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // The end of input is a no.
-		answer <- line
-	}()
-	var line string
-	select {
-	case line = <-answer:
-	case <-ctx.Done():
-	}
-	if !strings.HasSuffix(line, "\n") {
-		a.notes.Line()
-	}
-	if word := strings.ToLower(strings.TrimSpace(line)); word == "y" || word == "yes" {
-		return nil
-	}
-	return errors.New("nothing was changed")
-}
-
 func (a *app) runHandback(
 	ctx context.Context, cloud admin.Cloud, services admin.Selection, options admin.HandbackOptions,
 ) error {
@@ -158,4 +133,14 @@ func (a *app) runHandback(
 		return fmt.Errorf("%w\nRun this again to finish. To return a Service to gcelb instead, remove its annotation gcelb.io/handed-back", err)
 	}
 	return nil
+}
+
+func (a *app) printNEGsThatStay(services []admin.Name) {
+	if len(services) == 0 {
+		return
+	}
+	a.out.Line()
+	a.out.Line(ui.Bold.Of("standalone NEGs"), ui.Plain.Of(": "+diag.List(xslices.Map(services, admin.Name.String))))
+	a.out.Linef("cloud-provider-gcp has none. They follow their pods, and pods with the readiness gate become ready, " +
+		"only while gcelb's controller runs with --serve-negs, or ingress-gce in its place.")
 }

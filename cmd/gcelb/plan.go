@@ -6,13 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/manifest"
-	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
 	"github.com/gcelb/gcelb/internal/admin"
 )
 
@@ -125,85 +123,4 @@ func countSteps(plans admin.Plans) int {
 		n += len(p.Steps)
 	}
 	return n
-}
-
-func (a *app) printSite(site admin.Site) {
-	a.out.Line(ui.Faint.Sprintf("Cluster %s, project %s, region %s", site.ClusterID, site.Project, site.Region))
-}
-
-// printPlans labels a Service that has obstacles with blockedLabel.
-func (a *app) printPlans(plans admin.Plans, blockedLabel string) {
-	a.printSite(plans.Site)
-	a.out.Line()
-	for _, p := range plans.Services {
-		a.printPlan(p, blockedLabel)
-	}
-	if len(plans.Shared) > 0 {
-		a.out.Line(ui.Bold.Of("shared resources"), ui.Plain.Of(": "+ui.Count(len(plans.Shared), "write")))
-		a.printSteps(plans.Shared)
-	}
-	with := func(effect admin.Effect) int {
-		return count(plans.Services, func(p admin.Plan) bool { return p.Has(effect) })
-	}
-	a.out.Line()
-	a.out.Linef("%s, %s: %d with a gap, %d changing address, %d %s.", ui.Count(len(plans.Services), "Service"),
-		ui.Count(countSteps(plans), "write"),
-		with(admin.Gap), with(admin.AddressChange), count(plans.Services, hasObstacles), blockedLabel)
-}
-
-func (a *app) printPlan(p admin.Plan, blockedLabel string) {
-	verdict := ui.Plain.Of(ui.Count(len(p.Steps), "write"))
-	switch {
-	case p.Skipped != "":
-		verdict = ui.Faint.Of("skipped: " + p.Skipped)
-	case hasObstacles(p):
-		verdict = ui.Red.Of(blockedLabel)
-	case len(p.Steps) == 0:
-		verdict = ui.Green.Of("no writes")
-	}
-	var addresses string
-	if len(p.Addresses) > 0 {
-		addresses = " (" + strings.Join(p.Addresses, ", ") + ")"
-	}
-	a.out.Line(ui.Bold.Of(p.Service.String()), ui.Plain.Of(addresses+": "), verdict)
-	if p.Fix != "" {
-		a.out.Linef("  fix: %s", p.Fix)
-	}
-	a.printExposure(p)
-	for _, obstacle := range p.Obstacles {
-		a.out.Line(ui.Red.Of("  ! "), ui.Plain.Of(obstacle))
-	}
-	a.printSteps(p.Steps)
-	a.printWarnings(p.Warnings)
-	a.printNotes(p.Notes...)
-}
-
-func (a *app) printWarnings(warnings []string) {
-	for _, warning := range warnings {
-		a.out.Line(ui.Yellow.Of("  warning: "), ui.Plain.Of(warning))
-	}
-}
-
-func (a *app) printNotes(notes ...string) {
-	for _, note := range notes {
-		if a.verbose {
-			a.out.Line(ui.Faint.Of("  note: " + note))
-		}
-	}
-}
-
-var (
-	actionMarks = map[string]ui.Span{"create": ui.Green.Of("  + "), "delete": ui.Red.Of("  - ")}
-	effectMarks = map[admin.Effect]ui.Span{admin.Gap: ui.Red.Of("GAP: "),
-		admin.AddressChange: ui.Red.Of("ADDRESS CHANGE: ")}
-)
-
-func (a *app) printSteps(steps []admin.Step) {
-	for _, step := range steps {
-		a.out.Line(cmp.Or(actionMarks[step.Action], ui.Yellow.Of("  ~ ")), ui.Plain.Of(step.Action+" "+step.Resource),
-			ui.Faint.Of(": "+step.Reason))
-		if step.Notice != "" {
-			a.out.Line(ui.Plain.Of("      "), effectMarks[step.Effect], ui.Plain.Of(step.Notice))
-		}
-	}
 }

@@ -50,7 +50,7 @@ func (a *app) addNamespace(cmd *cobra.Command) *selector {
 // suggest returns a word for each Service in scope. A shell has no use for errors.
 func (a *app) suggest(ctx context.Context, s *selector, word func(*v1.Service) string) []string {
 	var words []string
-	if c, err := a.reach(ctx); err == nil {
+	if c, err := a.dial(ctx); err == nil {
 		services, _ := s.choose(ctx, c, nil)
 		for _, service := range services.Chosen {
 			words = append(words, word(service))

@@ -13,10 +13,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	v1 "k8s.io/api/core/v1"
 
-	"github.com/gcelb/gcelb/cmd/gcelb/internal/sandbox"
-	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/verify"
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/workload"
 )
@@ -139,7 +136,7 @@ func (a *app) verify(ctx context.Context, opts verifyOptions) error {
 	if err != nil && report.Count(verify.Held)+report.Count(verify.Broken) == 0 {
 		return err
 	}
-	return errors.Join(err, a.deliver(report, cmp.Or(opts.report, plan.Namespace()+".json")))
+	return errors.Join(err, a.showAndSaveReport(report, cmp.Or(opts.report, plan.Namespace()+".json")))
 }
 
 // installedImage prefers the node proxy's, which every node has already. It trusts only one namespace, as for options.
@@ -153,8 +150,8 @@ func (c *cluster) installedImage(namespace string) string {
 	return ""
 }
 
-// deliver prints the report and saves it.
-func (a *app) deliver(report verify.Report, path string) error {
+// showAndSaveReport prints the report and saves it.
+func (a *app) showAndSaveReport(report verify.Report, path string) error {
 	showErr := show(a, report, a.printVerification)
 	text, err := json.MarshalIndent(report, "", "  ")
 	if err == nil {
@@ -168,56 +165,8 @@ func (a *app) deliver(report verify.Report, path string) error {
 	case report.Count(verify.Broken) > 0:
 		a.exit = exitProblem
 	case !report.Complete || report.Count(verify.Held) == 0:
-		a.warnf("the run is incomplete: mend what kept its steps from being tried, and run it again")
+		a.warnf("the run is incomplete: fix what kept its steps from being tried, and run it again")
 		a.exit = exitFailed
 	}
 	return showErr
-}
-
-// findAbandoned also says which it has found.
-func (a *app) findAbandoned(ctx context.Context, c *cluster) ([]*v1.Namespace, error) {
-	abandoned, err := during(a, "Looking for runs that have died", func() ([]*v1.Namespace, error) {
-		return sandbox.Abandoned(ctx, c.kube)
-	})
-	if err != nil {
-		return nil, err
-	}
-	for _, namespace := range abandoned {
-		a.notes.Linef("Namespace %s is left from a run that died, and will be deleted.", namespace.Name)
-	}
-	return abandoned, nil
-}
-
-func (a *app) removeAbandoned(ctx context.Context, c *cluster, abandoned []*v1.Namespace, timeout time.Duration) error {
-	defer a.notes.Progress("Deleting what earlier runs have left")()
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	var errs []error
-	for _, namespace := range abandoned {
-		errs = append(errs, sandbox.Remove(ctx, c.kube, namespace))
-	}
-	return errors.Join(errs...)
-}
-
-// cleanUpRuns needs only the cluster, since the controller deletes the load balancers.
-func (a *app) cleanUpRuns(ctx context.Context, opts verifyOptions) error {
-	c, err := during(a, "Reaching the cluster", func() (*cluster, error) { return a.reach(ctx) })
-	if err != nil {
-		return err
-	}
-	abandoned, err := a.findAbandoned(ctx, c)
-	if err == nil && len(abandoned) > 0 && !opts.yes {
-		err = a.confirm(ctx, "Go ahead?")
-	}
-	if err == nil {
-		err = a.removeAbandoned(ctx, c, abandoned, opts.StepTimeout)
-	}
-	if err != nil {
-		return err
-	}
-	deleted := list[string]{Items: []string{}}
-	for _, namespace := range abandoned {
-		deleted.Items = append(deleted.Items, namespace.Name)
-	}
-	return show(a, deleted, func(list[string]) { a.out.Linef("Deleted %s.", ui.Count(len(abandoned), "namespace")) })
 }

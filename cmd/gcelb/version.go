@@ -49,7 +49,7 @@ has published one, that of the controller.`,
 // liveLeaders returns none if the cluster cannot be asked, which is no failure of gcelb version.
 func (a *app) liveLeaders(ctx context.Context) []workload.Leader {
 	var leaders []workload.Leader
-	c, err := during(a, "Reaching the cluster", func() (*cluster, error) { return a.reach(ctx) })
+	c, err := a.connectCluster(ctx)
 	if err == nil {
 		leaders, err = workload.FindLeaders(ctx, c.kube, nil)
 	}

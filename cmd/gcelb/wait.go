@@ -10,14 +10,12 @@ import (
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
 	"github.com/gcelb/gcelb/internal/admin"
 	"github.com/gcelb/gcelb/internal/diag"
-	"github.com/gcelb/gcelb/internal/reconcile"
 )
 
 const (
@@ -39,8 +37,8 @@ type readiness struct {
 	Reason    string   `json:"reason,omitempty"`
 	Message   string   `json:"message"`
 	Addresses []string `json:"addresses,omitempty"`
-	// hopeless is set if only another edit can make it ready.
-	hopeless bool
+	// final is set if only another edit can make it ready.
+	final bool
 }
 
 func (a *app) waitCommand() *cobra.Command {
@@ -69,7 +67,7 @@ func (a *app) wait(ctx context.Context, s *selector, args []string, opts waitOpt
 	if opts.timeout < 0 {
 		return usagef("--timeout is %v; it must be 0 or more", opts.timeout)
 	}
-	c, err := during(a, "Reaching the cluster", func() (*cluster, error) { return a.reach(ctx) })
+	c, err := a.connectCluster(ctx)
 	if err != nil {
 		return err
 	}
@@ -100,7 +98,7 @@ func allReady(results []readiness) bool {
 	return !slices.ContainsFunc(results, func(r readiness) bool { return !r.Ready })
 }
 
-// poll returns the last results of look. It outlasts a failure, unless that is the first answer or a refusal.
+// poll returns the last results of look. It retries after an error, unless that is the first result, NotFound or Forbidden.
 func (a *app) poll(
 	ctx context.Context, doing string, interval time.Duration, deadline time.Time, look func() ([]readiness, error),
 ) (results []readiness, err error) {
@@ -114,7 +112,7 @@ func (a *app) poll(
 			return results == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err), nil
 		}
 		results = latest
-		return allReady(results) || slices.ContainsFunc(results, func(r readiness) bool { return r.hopeless }), nil
+		return allReady(results) || slices.ContainsFunc(results, func(r readiness) bool { return r.final }), nil
 	})
 	return results, cmp.Or(ctx.Err(), lastErr)
 }
@@ -132,25 +130,17 @@ func readConditions(ctx context.Context, c *cluster, names []admin.Name) ([]read
 }
 
 func readinessOf(service *v1.Service) readiness {
-	r := readiness{Service: admin.NameOf(service)}
-	for _, ip := range reconcile.Published(service) {
-		r.Addresses = append(r.Addresses, ip.String())
-	}
-	condition := meta.FindStatusCondition(service.Status.Conditions, reconcile.ReadyCondition)
-	switch observed := reconcile.Observed(service); {
+	r := readiness{Service: admin.NameOf(service), Addresses: admin.AddressesOf(service)}
+	switch condition, whyNone := admin.CurrentCondition(service); {
 	case service.DeletionTimestamp != nil:
-		r.Message, r.hopeless = "It is being deleted.", true
+		r.Message, r.final = "It is being deleted.", true
 	case service.Spec.Type != v1.ServiceTypeLoadBalancer:
-		r.Message, r.hopeless = fmt.Sprintf("Its type is %s. Set spec.type to LoadBalancer.", service.Spec.Type), true
+		r.Message, r.final = fmt.Sprintf("Its type is %s. Set spec.type to LoadBalancer.", service.Spec.Type), true
 	case condition == nil:
-		r.Message = "No controller of gcelb has taken it up. gcelb plan says whether one would."
-	case observed == "":
-		r.Message = "The controller does not say which version of the Service it has seen. Upgrade it, or use kubectl wait."
-	case observed != reconcile.DigestOf(service):
-		r.Message = "The controller has not acted on the last edit. gcelb doctor says whether it runs."
+		r.Message = whyNone
 	default:
 		r.Ready, r.Reason, r.Message = condition.Status == metav1.ConditionTrue, condition.Reason, condition.Message
-		r.hopeless = diag.Code(condition.Reason) == diag.InvalidConfiguration
+		r.final = diag.Code(condition.Reason) == diag.InvalidConfiguration
 	}
 	return r
 }
@@ -178,7 +168,7 @@ func (a *app) awaitHealth(ctx context.Context, c *cluster, names []admin.Name, d
 		for i, r := range results {
 			switch j := slices.IndexFunc(statuses.Items, func(s admin.Status) bool { return s.Service == r.Service }); {
 			case j < 0:
-				results[i].Ready, results[i].Message, results[i].hopeless = false, "It has been deleted.", true
+				results[i].Ready, results[i].Message, results[i].final = false, "It has been deleted.", true
 			case !hasHealthyBackends(statuses.Items[j]):
 				results[i].Ready, results[i].Message = false, "No backend is healthy. "+statuses.Items[j].Cause
 			}
@@ -189,14 +179,8 @@ func (a *app) awaitHealth(ctx context.Context, c *cluster, names []admin.Name, d
 
 // hasHealthyBackends reports whether each forwarding rule has one.
 func hasHealthyBackends(status admin.Status) bool {
-	for _, address := range status.Addresses {
-		for _, rule := range address.Rules {
-			if !slices.ContainsFunc(rule.Backend.Nodes, func(node admin.Node) bool { return node.Health == admin.Healthy }) {
-				return false
-			}
-		}
-	}
-	return len(status.Addresses) > 0
+	lacksOne := func(rule admin.ForwardingRule) bool { return countHealth(rule.Backend.Nodes, admin.Healthy) == 0 }
+	return len(status.Addresses) > 0 && !slices.ContainsFunc(status.Rules(), lacksOne)
 }
 
 func (a *app) printReadiness(results list[readiness]) {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"reflect"
 	"time"
-
-	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
 )
 
 // watch reads a result every interval, and reports it whenever it has changed, until ctx ends. Only a failure of the
@@ -39,17 +37,5 @@ func watch[T any](ctx context.Context, a *app, interval time.Duration, read func
 			last = result
 		}
 		failing = err != nil
-	}
-}
-
-// separate comes between two results in one stream.
-func (a *app) separate() {
-	switch a.format {
-	case formatJSON:
-	case formatYAML:
-		a.out.Linef("---")
-	default:
-		a.out.Line()
-		a.out.Line(ui.Faint.Of("At " + time.Now().Format(time.TimeOnly)))
 	}
 }

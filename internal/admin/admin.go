@@ -4,15 +4,9 @@ package admin
 
 import (
 	"context"
-	"fmt"
-	"net/netip"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-
-	"github.com/gcelb/gcelb/internal/xslices"
 )
 
 // Cloud is the commands of gce/internal, which cmd/gcelb cannot import. Each method reads the
@@ -67,49 +61,6 @@ type OtherControllers struct {
 	Services bool
 }
 
-// StatusOptions say what Status asks of the cloud, and what it is told of the cluster.
-type StatusOptions struct {
-	// Sample is the most VMs of a target pool whose health is asked for.
-	Sample int
-	// From, if valid, is the one client to answer for.
-	From netip.Addr
-	// ProxiesReady is set if every pod of gcelb-nodeproxy is known to be ready.
-	ProxiesReady bool
-	// ProxyWarnings are what those pods have lately reported.
-	ProxyWarnings []ProxyWarning
-}
-
-// ProxyWarning is a Warning event of gcelb-nodeproxy.
-type ProxyWarning struct {
-	Reason, Message string
-	// About is a Node or a Service.
-	About v1.ObjectReference
-	Seen  time.Time
-}
-
-// RulesRefused is the Reason of the ProxyWarning about a Service that a node does not serve, although it passes probes.
-const RulesRefused = "RulesRefused"
-
-// Selection is the Services that a command is about, and the others, with which they share resources.
-type Selection struct{ Chosen, Others []*v1.Service }
-
-// Select divides all by whether they are chosen.
-func Select(all []*v1.Service, chosen func(*v1.Service) bool) Selection {
-	return Selection{
-		Chosen: xslices.Filter(all, chosen),
-		Others: xslices.Filter(all, func(service *v1.Service) bool { return !chosen(service) }),
-	}
-}
-
-// ListServices returns those of every namespace. Even a command about one needs all, since they share resources.
-func ListServices(ctx context.Context, kube kubernetes.Interface) ([]*v1.Service, error) {
-	list, err := kube.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("listing Services: %w", err)
-	}
-	return xslices.Pointers(list.Items), nil
-}
-
 // HandbackOptions say how a handback deals with the controller and the operator.
 type HandbackOptions struct {
 	// Timeout is how long to wait for a controller to release the Services.
@@ -127,17 +78,6 @@ type Site struct {
 	Project   string `json:"project"`
 	Region    string `json:"region"`
 }
-
-// Name identifies a Service.
-type Name struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-}
-
-// NameOf returns the Name of service.
-func NameOf(service *v1.Service) Name { return Name{service.Namespace, service.Name} }
-
-func (n Name) String() string { return n.Namespace + "/" + n.Name }
 
 // Grade is the result of a Check.
 type Grade string

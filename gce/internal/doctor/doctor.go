@@ -113,7 +113,7 @@ func (c *checker) checkCluster(ctx context.Context) {
 		c.passf(topicClusterID, "none yet; the controller creates one")
 	}
 	var err error
-	if c.nodes, err = c.ListNodes(ctx); err != nil {
+	if c.nodes, err = admin.ListNodes(ctx, c.Kube); err != nil {
 		c.fail(topicNodes, err)
 	}
 }

@@ -16,7 +16,7 @@ import (
 // serviceProblem is what some Services have in common. The zero value is none.
 type serviceProblem struct{ finding, fix string }
 
-var neglectFindings = map[session.Neglect]string{
+var unservedFindings = map[session.Unserved]string{
 	session.Abandoned:        "gcelb no longer serves these, so their load balancers follow no edit or node",
 	session.MisspeltClass:    "these have no address, and a class that is nearly gcelb's",
 	session.AwaitsIngressGCE: "these are left to ingress-gce, which has not taken them",
@@ -54,20 +54,20 @@ func (c *checker) checkServices(ctx context.Context, s *session.Session) error {
 
 // problemOf is given a nil p if the Service is not ours.
 func (c *checker) problemOf(s *session.Session, service *v1.Service, p *session.Preview) serviceProblem {
-	if neglect, fix := s.NeglectOf(service, p); neglect != session.NotNeglected {
-		return serviceProblem{neglectFindings[neglect], fix}
+	if unserved, fix := s.WhyUnserved(service, p); unserved != session.MayBeServed {
+		return serviceProblem{unservedFindings[unserved], fix}
 	}
 	class := s.Classify(service)
 	upstreams := eligible.Service(service) && !spec.HeldByIngressGCE(service) &&
 		(service.Spec.LoadBalancerClass == nil || spec.HasLegacyClass(service))
-	const unserved = "gcelb does not serve these, and no other service controller was found"
+	const noController = "gcelb does not serve these, and no other service controller was found"
 	switch {
 	case p != nil && p.Refusal != nil:
 		return serviceProblem{"these cannot get what they ask for", "run gcelb plan -A, which says why"}
 	case p != nil, !upstreams, c.controllers.Services:
 		return serviceProblem{}
 	case class.Exclusion == reconcile.HandedBack:
-		return serviceProblem{unserved, "start cloud-provider-gcp, or remove annotation " + string(spec.HandedBackKey)}
+		return serviceProblem{noController, "start cloud-provider-gcp, or remove annotation " + string(spec.HandedBackKey)}
 	}
-	return serviceProblem{unserved, "start cloud-provider-gcp, or start gcelb's controller with --serve-unclassed"}
+	return serviceProblem{noController, "start cloud-provider-gcp, or start gcelb's controller with --serve-unclassed"}
 }

@@ -118,6 +118,6 @@ func (c *Collector) readDeletedCluster(ctx context.Context, clusterID string) (*
 	if err := found.listVMs(ctx, a.Client, zones); err != nil {
 		return nil, err
 	}
-	found.findDeadRoutes(ctx, a.Client, zones)
+	found.findDanglingRoutes(ctx, a.Client, zones)
 	return found, nil
 }

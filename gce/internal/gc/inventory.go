@@ -1,7 +1,6 @@
 package gc
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -38,7 +37,7 @@ type inventory struct {
 	services []*v1.Service
 	// existingVMs are all of the region's. clusterVMs are known to be, or to have been, the cluster's nodes.
 	existingVMs, clusterVMs sets.Set[resource.VM]
-	deadRoutes              []admin.Route
+	danglingRoutes          []admin.Route
 	kept                    []string
 }
 
@@ -61,22 +60,12 @@ func (s *inventory) garbage(names []string) (admin.Garbage, error) {
 	g := admin.Garbage{
 		Site:          session.SiteOf(s.Cluster),
 		Orphans:       []admin.Orphan{},
-		Routes:        s.deadRoutes,
+		Routes:        s.danglingRoutes,
 		OtherClusters: s.otherClusters(),
 		KeptAddresses: session.KeptAddresses(s.Cluster, s.State),
 	}
-	live := sets.New[naming.LoadBalancer]()
-	for _, service := range xslices.Filter(s.services, eligible.Live) {
-		live.Insert(naming.ForUID(service.UID))
-	}
-	orphans := s.describedOrphans(live)
-	if s.gone {
-		g.LiveVMs = s.inferClusterVMs(orphans)
-	}
-	for _, orphan := range orphans {
-		live.Insert(naming.LoadBalancer(orphan.Name))
-	}
-	orphans = append(slices.DeleteFunc(orphans, s.belongsToCopy), s.orphanedPools(live)...)
+	orphans, liveVMs := s.findOrphans()
+	g.LiveVMs = liveVMs
 	negs := s.orphanedNEGs()
 	if err := checkNames(slices.Concat(orphans, negs), names); err != nil {
 		return admin.Garbage{}, err
@@ -86,6 +75,17 @@ func (s *inventory) garbage(names []string) (admin.Garbage, error) {
 		s.State.Remove(resource.ParseRef(r.URL))
 	}
 
+	s.addOrphans(&g, orphans)
+	if len(names) == 0 {
+		s.addShared(&g)
+	}
+	slices.Sort(s.kept)
+	g.Kept = slices.Compact(s.kept)
+	return g, nil
+}
+
+// addOrphans finds the resources of each orphan, and adds it to the part of g that those call for.
+func (s *inventory) addOrphans(g *admin.Garbage, orphans []admin.Orphan) {
 	for range 2 { // An address that orphans share is free only in the second round.
 		for i := range orphans {
 			orphans[i].Resources = append(orphans[i].Resources, s.takeDeletions(s.removal(orphans[i]), false)...)
@@ -103,12 +103,6 @@ func (s *inventory) garbage(names []string) (admin.Garbage, error) {
 			g.Orphans = append(g.Orphans, orphan)
 		}
 	}
-	if len(names) == 0 {
-		s.addShared(&g)
-	}
-	slices.Sort(s.kept)
-	g.Kept = slices.Compact(s.kept)
-	return g, nil
 }
 
 func isNamed(orphan admin.Orphan, name string) bool {
@@ -173,72 +167,6 @@ func (s *inventory) mayServeElsewhere() bool {
 	return s.gone || len(published) > 0 && !slices.ContainsFunc(published, seen)
 }
 
-// describedOrphans returns those that the controller would report.
-func (s *inventory) describedOrphans(live sets.Set[naming.LoadBalancer]) []admin.Orphan {
-	var orphans []admin.Orphan
-	for _, found := range s.Cluster.Orphans(s.State, live) {
-		orphan := admin.Orphan{Name: string(found.Name), Service: found.Service}
-		orphan.Evidence = "its description has the cluster's ID"
-		for _, ref := range found.Resources {
-			o := s.State.Get(ref)
-			if i := slices.IndexFunc(o.Uses, s.Cluster.IsShared); i >= 0 && !naming.DescriptionOf(o).ByGCELB() {
-				orphan.Evidence = "it uses the cluster's " + o.Uses[i].String()
-			}
-		}
-		orphans = append(orphans, orphan)
-	}
-	return orphans
-}
-
-// inferClusterVMs learns the VMs of a cluster that is gone from its load balancers, and returns those that still exist.
-func (s *inventory) inferClusterVMs(orphans []admin.Orphan) (existing []string) {
-	vms := sets.New[resource.VM]()
-	for _, orphan := range orphans {
-		vms = vms.Union(s.vmsBehind(orphan))
-	}
-	for o := range s.State.All() {
-		if s.Cluster.IsShared(o.Ref) {
-			vms = vms.Union(o.Members)
-		}
-	}
-	for _, groups := range s.standaloneNEGs() {
-		vms = vms.Union(vmsIn(groups))
-	}
-	// A VM that exists may be another of the same name, in a cluster that was built in this one's place.
-	s.clusterVMs = vms.Difference(s.existingVMs)
-	for vm := range vms.Intersection(s.existingVMs) {
-		existing = append(existing, vm.Name)
-	}
-	slices.Sort(existing)
-	return existing
-}
-
-func (s *inventory) vmsBehind(orphan admin.Orphan) sets.Set[resource.VM] {
-	vms := sets.New[resource.VM]()
-	for _, kind := range []resource.Kind{resource.TargetPool, resource.BackendService} {
-		for _, backend := range s.State.NamedAfter(kind, orphan.Name) {
-			vms = vms.Union(l4.BackendVMs(s.State, backend))
-		}
-	}
-	return vms
-}
-
-// belongsToCopy recognises the load balancer of another cluster with the same ID, as one restored from a backup has.
-func (s *inventory) belongsToCopy(orphan admin.Orphan) bool {
-	isCopy := s.servesOnlyOthers(s.vmsBehind(orphan))
-	if isCopy {
-		s.keepf("load balancer %s (%s) has this cluster's ID, but its VMs are not this cluster's nodes", orphan.Name,
-			orphan.Service)
-	}
-	return isCopy
-}
-
-// servesOnlyOthers reports whether some of vms exist, and none of those is the cluster's.
-func (s *inventory) servesOnlyOthers(vms sets.Set[resource.VM]) bool {
-	vms = vms.Intersection(s.existingVMs)
-	return !s.gone && vms.Len() > 0 && vms.Intersection(s.clusterVMs).Len() == 0
-}
-
 // explainKept accounts for what is named after an orphan, and stays.
 func (s *inventory) explainKept(orphans []admin.Orphan) {
 	names := sets.New[naming.LoadBalancer]()
@@ -255,32 +183,6 @@ func (s *inventory) explainKept(orphans []admin.Orphan) {
 			s.keepf("%s is in use, or its description does not show it to be the orphan's", o.Ref)
 		}
 	}
-}
-
-// orphanedPools finds what upstream built for external Services with policy Local. Those share
-// nothing with the cluster but its VMs, and a VM is in only one cluster.
-func (s *inventory) orphanedPools(known sets.Set[naming.LoadBalancer]) []admin.Orphan {
-	var orphans []admin.Orphan
-	for pool := range s.State.OfKind(resource.TargetPool) {
-		name, description := naming.LoadBalancerOf(pool.Ref), naming.DescriptionOf(pool)
-		ownCheck := slices.ContainsFunc(pool.Uses, name.Covers)
-		byUpstream := string(name) == pool.Name && description.Service != "" && !description.ByGCELB()
-		if !byUpstream || !ownCheck || known.Has(name) {
-			continue
-		}
-		switch ours := pool.Members.Intersection(s.clusterVMs); {
-		case pool.Members.Difference(ours).Intersection(s.existingVMs).Len() > 0:
-		case ours.Len() > 0:
-			evidence := "it sends traffic to the cluster's VM " + slices.MinFunc(ours.UnsortedList(),
-				resource.VM.Compare).Name
-			orphans = append(orphans, admin.Orphan{Name: pool.Name, Service: description.Service, Evidence: evidence})
-		default:
-			s.keepf("load balancer %s (%s) has no VM left, but nothing ties it to this cluster", name,
-				description.Service)
-		}
-	}
-	slices.SortFunc(orphans, func(a, b admin.Orphan) int { return cmp.Compare(a.Name, b.Name) })
-	return orphans
 }
 
 // removal has the planner remove an orphan, so that its rules of ownership apply.

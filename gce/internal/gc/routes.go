@@ -11,9 +11,9 @@ import (
 	"github.com/gcelb/gcelb/internal/diag"
 )
 
-// findDeadRoutes looks for routes to the pods of deleted VMs in zones, since they keep a network from being deleted.
+// findDanglingRoutes looks for routes to the pods of deleted VMs in zones, since they keep a network from being deleted.
 // A failure is only noted: the role for load balancers cannot list routes.
-func (s *inventory) findDeadRoutes(ctx context.Context, client *compute.Client, zones []string) {
+func (s *inventory) findDanglingRoutes(ctx context.Context, client *compute.Client, zones []string) {
 	if s.Cluster.SharedVPC() {
 		s.keepf("any routes to pods in project %s, where a route does not name its VM", s.Cluster.Network.Project)
 		return
@@ -26,7 +26,7 @@ func (s *inventory) findDeadRoutes(ctx context.Context, client *compute.Client, 
 		vm := resource.ParseVM(o.Route.NextHopInstance)
 		if o.Description == provider.RouteDescription && slices.Contains(zones, vm.Zone) && !s.existingVMs.Has(vm) {
 			network := resource.ParseRef(o.Route.Network).Name
-			s.deadRoutes = append(s.deadRoutes, admin.Route{
+			s.danglingRoutes = append(s.danglingRoutes, admin.Route{
 				Name: o.Name, Network: network, Range: o.Route.DestRange, VM: vm.Name,
 			})
 		}

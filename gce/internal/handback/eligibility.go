@@ -142,6 +142,7 @@ func (c *candidate) checkPlan(in plan.Input, p plan.Plan, shown sets.Set[string]
 
 // checkAddress allows for upstream releasing the address that has the load balancer's name, and no other.
 func (c *candidate) checkAddress(state *resource.State) {
+	const notReleased = "cloud-provider-gcp will not release %s with the Service; gcelb gc finds it then."
 	name, requested := c.planner.Name, c.planner.Spec.IP
 	rules := session.ForwardingRules(state, c.service)
 	if requested.IsValid() && len(rules) > 0 && rules[0].IP != requested {
@@ -153,13 +154,13 @@ func (c *candidate) checkAddress(state *resource.State) {
 		c.warnf("cloud-provider-gcp keeps no address: it will release %s with the Service.", rules[0].IP)
 	}
 	if address := state.Get(c.planner.Model.Frontends[0].Address); address != nil && address.Address.Labels[spec.OwnerLabel] == string(name) {
-		c.warnf("cloud-provider-gcp will not release %s with the Service; gcelb gc finds it then.", address.Ref)
+		c.warnf(notReleased, address.Ref)
 	}
 	isOthers := func(rule *resource.Object) bool { return !name.Covers(rule.Ref) }
 	for _, address := range state.NamedAfter(resource.Address, string(name)) {
 		switch others := xslices.Filter(state.WithIP(resource.ForwardingRule, address.IP), isOthers); {
 		case address.Name != string(name):
-			c.warnf("cloud-provider-gcp will not release %s with the Service; gcelb gc finds it then.", address.Ref)
+			c.warnf(notReleased, address.Ref)
 		case len(others) > 0:
 			c.obstaclef("cloud-provider-gcp would release %s, which %s also uses; move that to another address",
 				address.Ref, others[0].Ref)

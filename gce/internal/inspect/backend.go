@@ -8,6 +8,7 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/resource"
 	"github.com/gcelb/gcelb/gce/internal/session"
 	"github.com/gcelb/gcelb/internal/admin"
+	"github.com/gcelb/gcelb/internal/xslices"
 )
 
 // poolSample bounds the VMs of a target pool whose health is asked for, since each takes a request.
@@ -37,12 +38,7 @@ func (in *inspector) Health(ctx context.Context, rule admin.Rule) (healthy, prob
 	if backend.Kind == resource.TargetPool {
 		members = members[:min(len(members), poolSample)]
 	}
-	probes := make([][]compute.Probe, len(members))
-	err = session.ForEach(members, func(i int, member string) (err error) {
-		probes[i], err = in.client.Probes(ctx, backend, resource.ParseRef(member))
-		return err
-	})
-	all := slices.Concat(probes...)
+	all, err := session.Probes(ctx, in.client, backend, xslices.Map(members, resource.ParseRef))
 	// A backend has a state for each of its addresses. A reply may name none of them, or the VM's own.
 	if slices.ContainsFunc(all, func(p compute.Probe) bool { return p.IP == rule.IP }) {
 		all = slices.DeleteFunc(all, func(p compute.Probe) bool { return p.IP != rule.IP })

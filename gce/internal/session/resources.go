@@ -1,8 +1,12 @@
 package session
 
 import (
+	"context"
+	"slices"
+
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/gcelb/gcelb/gce/internal/compute"
 	"github.com/gcelb/gcelb/gce/internal/l4"
 	"github.com/gcelb/gcelb/gce/internal/l4/naming"
 	"github.com/gcelb/gcelb/gce/internal/resource"
@@ -29,4 +33,14 @@ func KeptAddresses(cluster *l4.Cluster, state *resource.State) []admin.KeptAddre
 			Service:  naming.DescriptionOf(o).Service,
 		}
 	})
+}
+
+// Probes returns the health of members, which are VMs of a target pool or groups of a backend service.
+func Probes(ctx context.Context, client *compute.Client, backend resource.Ref, members []resource.Ref) ([]compute.Probe, error) {
+	probes := make([][]compute.Probe, len(members))
+	err := ForEach(members, func(i int, member resource.Ref) (err error) {
+		probes[i], err = client.Probes(ctx, backend, member)
+		return err
+	})
+	return slices.Concat(probes...), err
 }

@@ -81,7 +81,7 @@ func (c *Connector) Open(ctx context.Context, role Role) (*Session, error) {
 	if c.Kube == nil {
 		return nil, errors.New("there is no Kubernetes cluster to read")
 	}
-	all, err := c.ListNodes(ctx)
+	all, err := admin.ListNodes(ctx, c.Kube)
 	if err != nil {
 		return nil, err
 	}
@@ -205,15 +205,6 @@ func (s *Session) namespaceOf(service *v1.Service) *v1.Namespace {
 	unlabelled := &v1.Namespace{}
 	unlabelled.Labels = map[string]string{v1.LabelMetadataName: service.Namespace}
 	return cmp.Or(s.namespaces[service.Namespace], unlabelled)
-}
-
-// ListNodes returns all Nodes.
-func (c *Connector) ListNodes(ctx context.Context) ([]*v1.Node, error) {
-	list, err := c.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("listing Nodes: %w", err)
-	}
-	return xslices.Pointers(list.Items), nil
 }
 
 // SiteOf identifies cluster in a report.

@@ -12,7 +12,7 @@ import (
 	"github.com/gcelb/gcelb/internal/xslices"
 )
 
-func (r *route) isInternal() bool {
+func (r *frontend) isInternal() bool {
 	return r.rule.ForwardingRule.LoadBalancingScheme == string(spec.Internal)
 }
 

@@ -26,46 +26,16 @@ import (
 type target struct {
 	ip   netip.Addr
 	port v1.ServicePort
-	// route is nil if no forwarding rule of the Service has the port.
-	*route
+	// frontend is nil if no forwarding rule of the Service has the port.
+	*frontend
 }
 
 func (g target) protocol() ports.Protocol { return ports.Protocol(g.port.Protocol) }
 
-// fault is something that is wrong with a target. The zero fault is none.
-type fault struct {
-	reason admin.Reason
-	// fatal is set if no connection gets past it.
-	fatal bool
-	// The cause is these two around the ports concerned, or just the first. Targets with equal faults share one cause.
-	beforePorts, afterPorts string
-}
-
-func fatalf(reason admin.Reason, format string, args ...any) fault {
-	return fault{reason: reason, fatal: true, beforePorts: fmt.Sprintf(format, args...)}
-}
-
-func partialf(reason admin.Reason, format string, args ...any) fault {
-	return fault{reason: reason, beforePorts: fmt.Sprintf(format, args...)}
-}
-
-// thenPortsf continues the cause with the ports concerned, and then with more text.
-func (f fault) thenPortsf(format string, args ...any) fault {
-	f.afterPorts = fmt.Sprintf(format, args...)
-	return f
-}
-
-func (f fault) cause(concerned ports.ByProtocol) string {
-	if f.afterPorts == "" {
-		return f.beforePorts
-	}
-	return f.beforePorts + strings.Join(session.PortsInWords(concerned), " and ") + f.afterPorts
-}
-
 // diagnose sets the state and its cause. A load balancer is Down only if every target has a fatal fault.
 func (t *trace) diagnose() {
 	_, handedBack := t.service.Annotations[string(spec.HandedBackKey)]
-	if t.status.Skipped != "" && len(t.routes) == 0 && !handedBack && t.neglect != session.MisspeltClass && t.neglect != session.Abandoned {
+	if t.status.Skipped != "" && len(t.frontends) == 0 && !handedBack && t.unserved != session.MisspeltClass && t.unserved != session.Abandoned {
 		t.status.State, t.status.Cause = admin.Elsewhere, t.notServed()
 		return
 	}
@@ -75,12 +45,7 @@ func (t *trace) diagnose() {
 		return
 	}
 	faults := xslices.Map(targets, t.worstFault)
-	worst := faults[0]
-	for _, f := range faults {
-		if f.outweighs(worst) {
-			worst = f
-		}
-	}
+	worst := worstOf(faults)
 	concerned := ports.ByProtocol{}
 	for i, f := range faults {
 		if f == worst {
@@ -90,34 +55,13 @@ func (t *trace) diagnose() {
 	if worst.reason == "" {
 		worst = t.checkReconciled()
 	}
-	t.status.Reason, t.status.Cause = worst.reason, worst.cause(concerned)
-	switch {
-	case worst.reason == "":
-		t.status.State = admin.Serving
-	case slices.ContainsFunc(faults, func(f fault) bool { return !f.fatal }):
-		t.status.State = admin.Degraded
-	default:
-		t.status.State = admin.Down
-	}
+	worst.fatal = allFatal(faults)
+	t.status.State, t.status.Reason, t.status.Cause = worst.state(), worst.reason, worst.cause(concerned)
 }
 
-func (f fault) outweighs(other fault) bool {
-	return f.fatal && !other.fatal || f.reason != "" && other.reason == ""
-}
-
-// worstFault returns the first fatal fault on a packet's way, since that would explain all after it, or else the first of any kind.
-func (t *trace) worstFault(g target) (worst fault) {
-	for _, check := range []func(target) fault{
-		t.checkForwarded, t.checkClient, t.checkBackends, t.checkFirewalls, t.checkProxy, t.checkPods, t.checkProbes, t.checkPlacement,
-	} {
-		if f := check(g); f.outweighs(worst) {
-			worst = f
-		}
-		if worst.fatal {
-			break
-		}
-	}
-	return worst
+func (t *trace) worstFault(g target) fault {
+	return firstFault(g,
+		t.checkForwarded, t.checkClient, t.checkBackends, t.checkFirewalls, t.checkProxy, t.checkPods, t.checkProbes, t.checkPlacement)
 }
 
 // targets returns those that clients are meant to reach, or else the fault that leaves none.
@@ -127,9 +71,9 @@ func (t *trace) targets() ([]target, fault) {
 		return nil, fatalf(admin.Deleting, "It is being deleted, and waits for another controller to remove its load balancer. %s", t.notServed())
 	case t.service.DeletionTimestamp != nil || t.service.Spec.Type != v1.ServiceTypeLoadBalancer:
 		return nil, fatalf(admin.Deleting, "Its load balancer is being deleted. %s", t.whyNotRepaired())
-	case t.neglect == session.MisspeltClass:
+	case t.unserved == session.MisspeltClass:
 		return nil, fatalf(admin.NotServed, "%s", t.notServed())
-	case len(t.routes) == 0:
+	case len(t.frontends) == 0:
 		return nil, fatalf(admin.NoForwardingRule, "It has no forwarding rule. %s", t.whyNotRepaired())
 	}
 	addresses := t.proxiedAddresses()
@@ -142,9 +86,9 @@ func (t *trace) targets() ([]target, fault) {
 	for _, ip := range addresses {
 		for _, port := range t.service.Spec.Ports {
 			g := target{ip: ip, port: port}
-			for _, r := range t.routes {
+			for _, r := range t.frontends {
 				if r.rule.IP == ip && r.rule.Protocol() == g.protocol() && r.rule.Ports().Overlaps(ports.Of(int(port.Port))) {
-					g.route = r
+					g.frontend = r
 				}
 			}
 			targets = append(targets, g)
@@ -168,7 +112,7 @@ func (t *trace) proxiedAddresses() []netip.Addr {
 }
 
 func (t *trace) checkForwarded(g target) fault {
-	if g.route != nil {
+	if g.frontend != nil {
 		return fault{}
 	}
 	return fatalf(admin.NoForwardingRule, "No forwarding rule takes ").thenPortsf(" at %s. %s", g.ip, t.whyNotRepaired())
@@ -194,7 +138,7 @@ func (t *trace) checkBackends(g target) fault {
 // checkReconciled finds what is wrong with a load balancer whose ports all answer.
 func (t *trace) checkReconciled() fault {
 	switch {
-	case t.neglect == session.Abandoned, provider.HandbackInProgress(t.service):
+	case t.unserved == session.Abandoned, provider.HandbackInProgress(t.service):
 		return partialf(admin.NotServed, "It follows no edit or node. %s", t.notServed())
 	case t.status.Skipped != "":
 		return fault{}
@@ -208,11 +152,13 @@ func (t *trace) checkReconciled() fault {
 }
 
 func (t *trace) notServed() string {
-	if t.neglectFix == "" {
+	if t.unservedFix == "" {
 		return "gcelb does not serve it: " + t.status.Skipped + "."
 	}
-	return fmt.Sprintf("gcelb does not serve it: %s. %s%s.", t.status.Skipped, strings.ToUpper(t.neglectFix[:1]), t.neglectFix[1:])
+	return fmt.Sprintf("gcelb does not serve it: %s. %s%s.", t.status.Skipped, strings.ToUpper(t.unservedFix[:1]), t.unservedFix[1:])
 }
+
+const repairedAtResync = "A running controller repairs that at its next resync; if this lasts, run gcelb doctor."
 
 // whyNotRepaired explains why the controller has not repaired a fault that is its job.
 func (t *trace) whyNotRepaired() string {
@@ -229,7 +175,7 @@ func (t *trace) whyNotRepaired() string {
 	case condition.Status != metav1.ConditionTrue:
 		return fmt.Sprintf("The controller says %s: %s", condition.Reason, condition.Message)
 	}
-	return "A running controller repairs that at its next resync; if this lasts, run gcelb doctor."
+	return repairedAtResync
 }
 
 // warnf adds a warning, unless another target has.

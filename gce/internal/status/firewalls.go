@@ -32,7 +32,7 @@ func (t *trace) listFirewalls() []admin.Firewall {
 			firewalls = append(firewalls, listed)
 		}
 	}
-	if t.plan != nil && len(t.routes) > 0 {
+	if t.plan != nil && len(t.frontends) > 0 {
 		for _, step := range t.plan.Steps {
 			if f := step.Body.Firewall; f != nil && len(f.Allowed) > 0 && t.State.Get(step.Ref) == nil {
 				missing := admin.Firewall{Name: step.Ref.Name, Summary: summarise(f), Fault: "is missing"}
@@ -63,7 +63,7 @@ type blockage struct {
 	total bool
 }
 
-// findBlockage applies rules to each VM. A list of unwelcome clients is no blockage: only a whole range that is shut out is.
+// findBlockage applies rules to each VM. A rule that denies some clients is no blockage: only a whole range that is shut out is.
 // With partsCount, a rule that admits only part of a range will do, as users' own rules may.
 func (t *trace) findBlockage(rules firewall.Rules, g target, members []member, clients []netip.Prefix, partsCount bool) blockage {
 	b := blockage{total: true}
@@ -84,7 +84,7 @@ func (t *trace) findBlockage(rules firewall.Rules, g target, members []member, c
 					continue
 				}
 				if blocked[key] = true; !b.clients.IsValid() {
-					b.clients, b.denier = source, t.blame(denier, onVM, source)
+					b.clients, b.denier = source, t.markOverridden(denier, onVM, source)
 				}
 			}
 		}
@@ -101,22 +101,22 @@ func mayHoldClients(g target, allowed netip.Prefix) bool {
 	return !forProbes && (g.isInternal() || !isPrivate(allowed.Addr()))
 }
 
-// blame returns denier, and marks the rules that it overrides. It returns nil if the clients would not get in without it either.
-func (t *trace) blame(denier *firewall.Rule, rules firewall.Rules, clients netip.Prefix) *firewall.Rule {
+// markOverridden returns denier, and marks the rules that it overrides. It returns nil if the clients would not get in without it either.
+func (t *trace) markOverridden(denier *firewall.Rule, rules firewall.Rules, clients netip.Prefix) *firewall.Rule {
 	if denier == nil || denier.Name == naming.ForUID(t.service.UID).DenyFirewall(spec.FamilyOf(clients.Addr())) {
 		return nil // The load balancer's own deny rule is meant to take all that its other rules leave.
 	}
-	var blamed *firewall.Rule
+	var overriding *firewall.Rule
 	for _, rule := range rules {
 		if allows, _ := (firewall.Rules{rule}).Admit(clients, clients.Overlaps); !allows || rule.Priority < denier.Priority {
 			continue
 		}
-		blamed = denier
+		overriding = denier
 		if listed := t.listed(rule.Name); listed != nil {
 			listed.Fault = fmt.Sprintf("is overridden by deny rule %s, of priority %d", denier.Name, denier.Priority)
 		}
 	}
-	return blamed
+	return overriding
 }
 
 func (t *trace) listed(name string) *admin.Firewall {
@@ -126,9 +126,13 @@ func (t *trace) listed(name string) *admin.Firewall {
 	return nil
 }
 
+func (t *trace) warnFirewallsHidden() {
+	t.warnf("Its firewall rules were not checked; grant compute.firewalls.list in project %s.", t.Cluster.Network.Project)
+}
+
 func (t *trace) checkFirewalls(g target) fault {
 	if t.firewallsHidden {
-		t.warnf("Its firewall rules were not checked; grant compute.firewalls.list in project %s.", t.Cluster.Network.Project)
+		t.warnFirewallsHidden()
 		return fault{}
 	}
 	receiving, managed := g.receiving(), t.Cluster.ManageFirewalls

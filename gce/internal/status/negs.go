@@ -20,6 +20,8 @@ import (
 // negPort is a port of a Service with its standalone NEGs.
 type negPort struct {
 	number int32
+	// plan is that of all the Service's NEGs.
+	plan *session.NEGPreview
 	// groups are those that exist, and wanted counts the endpoints that they should have.
 	groups    []*resource.Object
 	wanted    int
@@ -49,7 +51,7 @@ func (t *trace) followNEGs(ctx context.Context, p *session.NEGPreview) error {
 	}
 	byNumber := map[int32]*negPort{}
 	for _, want := range p.Model.Groups {
-		port := cmp.Or(byNumber[want.Port], &negPort{number: want.Port})
+		port := cmp.Or(byNumber[want.Port], &negPort{number: want.Port, plan: p})
 		byNumber[want.Port] = port
 		port.wanted += len(want.Endpoints)
 		if group := t.State.Get(want.Ref); group != nil {
@@ -60,7 +62,7 @@ func (t *trace) followNEGs(ctx context.Context, p *session.NEGPreview) error {
 	}
 	var faults []fault
 	for _, number := range slices.Sorted(maps.Keys(byNumber)) {
-		faults = append(faults, t.worstNEGFault(byNumber[number], p))
+		faults = append(faults, firstFault(byNumber[number], t.checkEndpoints, t.checkUsers, t.checkEndpointProbes, t.checkProxies))
 	}
 	t.addVerdict(verdictOnNEGs(faults, p))
 	return nil
@@ -93,32 +95,22 @@ func (t *trace) usersOf(groups ...*resource.Object) []*resource.Object {
 }
 
 // verdictOnNEGs returns the worst of the ports' faults, which is fatal only if all are.
-func verdictOnNEGs(faults []fault, p *session.NEGPreview) (worst fault) {
+func verdictOnNEGs(faults []fault, p *session.NEGPreview) fault {
 	if len(faults) == 0 {
 		return fatalf(admin.NotReconciled, "It has no NEG. %s", whyNEGsLag(p))
 	}
-	for _, f := range faults {
-		if f.outweighs(worst) {
-			worst = f
-		}
+	worst := worstOf(faults)
+	if worst.reason == "" {
+		return checkNEGsReconciled(p)
 	}
-	worst.fatal = !slices.ContainsFunc(faults, func(f fault) bool { return !f.fatal })
-	if worst.reason != "" {
-		return worst
-	}
-	return checkNEGsReconciled(p)
+	worst.fatal = allFatal(faults)
+	return worst
 }
 
 // addVerdict combines that on the NEGs with the one on the passthrough load balancer, if there is any.
 func (t *trace) addVerdict(f fault) {
-	status, state := &t.status, admin.Serving
-	switch {
-	case f.fatal:
-		state = admin.Down
-	case f.reason != "":
-		state = admin.Degraded
-	}
-	hasOwn := t.service.Spec.Type == v1.ServiceTypeLoadBalancer && status.State != admin.Elsewhere || len(t.routes) > 0
+	status, state := &t.status, f.state()
+	hasOwn := t.service.Spec.Type == v1.ServiceTypeLoadBalancer && status.State != admin.Elsewhere || len(t.frontends) > 0
 	if !hasOwn || status.Reason == "" {
 		status.Reason, status.Cause = f.reason, f.cause(nil)
 	}

@@ -22,27 +22,14 @@ var (
 	l7FrontEnds = []netip.Prefix{l7Probes[0], netip.MustParsePrefix("130.211.0.0/22")}
 )
 
-// worstNEGFault is worstFault for a port with standalone NEGs.
-func (t *trace) worstNEGFault(port *negPort, p *session.NEGPreview) (worst fault) {
-	for _, check := range []func(*negPort, *session.NEGPreview) fault{t.checkEndpoints, t.checkUsers, t.checkEndpointProbes, t.checkProxies} {
-		if f := check(port, p); f.outweighs(worst) {
-			worst = f
-		}
-		if worst.fatal {
-			break
-		}
-	}
-	return worst
-}
-
-func (t *trace) checkEndpoints(port *negPort, p *session.NEGPreview) fault {
+func (t *trace) checkEndpoints(port *negPort) fault {
 	switch {
 	case len(port.groups) == 0:
-		return fatalf(admin.NotReconciled, "The NEGs of port %d do not exist. %s", port.number, whyNEGsLag(p))
+		return fatalf(admin.NotReconciled, "The NEGs of port %d do not exist. %s", port.number, whyNEGsLag(port.plan))
 	case len(t.endpoints) == 0:
 		return fatalf(admin.NoPods, "It has no running pod; %s.", t.seePods())
 	case len(port.endpoints) == 0 && port.wanted > 0:
-		return fatalf(admin.NotReconciled, "The NEGs of port %d have no endpoint. %s", port.number, whyNEGsLag(p))
+		return fatalf(admin.NotReconciled, "The NEGs of port %d have no endpoint. %s", port.number, whyNEGsLag(port.plan))
 	case !slices.ContainsFunc(t.endpoints, isUsable) && len(port.withHealth(resource.Healthy)) == 0:
 		return fatalf(admin.PodsNotReady, "No pod is ready, although it has some; %s.", t.seePods())
 	case len(port.endpoints) == 0:
@@ -53,7 +40,7 @@ func (t *trace) checkEndpoints(port *negPort, p *session.NEGPreview) fault {
 }
 
 // checkUsers takes a probe as proof of a backend service too, since not all of those can be listed.
-func (t *trace) checkUsers(port *negPort, _ *session.NEGPreview) fault {
+func (t *trace) checkUsers(port *negPort) fault {
 	unused := xslices.Filter(port.groups, func(group *resource.Object) bool {
 		isProbed := func(e negEndpoint) bool { return e.group == group && e.health != resource.NotProbed }
 		return group.Endpoints.Len() > 0 && !t.State.Used(group.Ref) && !slices.ContainsFunc(port.endpoints, isProbed)
@@ -67,10 +54,10 @@ func (t *trace) checkUsers(port *negPort, _ *session.NEGPreview) fault {
 	return f
 }
 
-func (t *trace) checkEndpointProbes(port *negPort, p *session.NEGPreview) (f fault) {
+func (t *trace) checkEndpointProbes(port *negPort) (f fault) {
 	healthy, failing := port.withHealth(resource.Healthy), port.withHealth(resource.Unhealthy)
 	if len(healthy) > 0 { // What fails for want of a ready pod is then no fault.
-		failing = xslices.Filter(failing, func(e negEndpoint) bool { return t.hasReadyPod(e, p.Model.Mode) })
+		failing = xslices.Filter(failing, func(e negEndpoint) bool { return t.hasReadyPod(e, port.plan.Model.Mode) })
 	}
 	blocked, denier := t.blockedEndpoints(failing, l7Probes)
 	switch {
@@ -92,12 +79,12 @@ func (t *trace) hasReadyPod(e negEndpoint, mode neg.Mode) bool {
 		if mode == neg.Pods {
 			return pod.ready && slices.Contains(pod.addresses, e.IP.String())
 		}
-		return pod.ready && (!t.isLocal() || pod.node == t.machine(e.VM).nodeName())
+		return pod.ready && (!t.isLocal() || pod.node == t.vmInfo(e.VM).nodeName())
 	})
 }
 
 // checkProxies finds endpoints that pass their probes, and that a load balancer's requests cannot reach.
-func (t *trace) checkProxies(port *negPort, _ *session.NEGPreview) fault {
+func (t *trace) checkProxies(port *negPort) fault {
 	healthy := port.withHealth(resource.Healthy)
 	for _, user := range t.usersOf(port.groups...) {
 		sources := l7FrontEnds
@@ -120,11 +107,11 @@ func (t *trace) checkProxies(port *negPort, _ *session.NEGPreview) fault {
 // blockedEndpoints returns those that the firewall keeps one of sources from, and a rule that denies it, if any does.
 func (t *trace) blockedEndpoints(endpoints []negEndpoint, sources []netip.Prefix) (blocked []negEndpoint, denier *firewall.Rule) {
 	if t.firewallsHidden {
-		t.warnf("Its firewall rules were not checked; grant compute.firewalls.list in project %s.", t.Cluster.Network.Project)
+		t.warnFirewallsHidden()
 		return nil, nil
 	}
 	for _, e := range endpoints {
-		rules := t.firewalls.To(e.IP, ports.TCP, e.Port).On(t.machine(e.VM).identities)
+		rules := t.firewalls.To(e.IP, ports.TCP, e.Port).On(t.vmInfo(e.VM).identities)
 		for _, source := range sources {
 			if admitted, rule := rules.Admit(source, func(allowed netip.Prefix) bool { return allowed.Bits() <= source.Bits() }); !admitted {
 				blocked, denier = append(blocked, e), cmp.Or(denier, rule)
@@ -140,7 +127,7 @@ func (t *trace) explainBlocked(reason admin.Reason, whom string, blocked []negEn
 		return partialf(reason, "Firewall rule %s, of priority %d, keeps %s from %s. Narrow that rule, or give it a higher priority number.",
 			denier.Name, denier.Priority, whom, listEndpoints(blocked))
 	}
-	fix := "A running controller repairs that at its next resync; if this lasts, run gcelb doctor."
+	fix := repairedAtResync
 	if !t.Cluster.ManageFirewalls {
 		fix = "Add one, since firewall-rules-management is Disabled, unless a firewall policy admits them."
 	}

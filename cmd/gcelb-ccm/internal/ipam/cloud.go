@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/gcelb/gcelb/internal/eligible"
 	"github.com/gcelb/gcelb/internal/xslices"
 )
 
@@ -40,7 +41,7 @@ type cloudAllocator struct {
 	clusterRanges []netip.Prefix
 	// Each start compares every Node with its VM. That has its own loop, so that new Nodes do not wait for it.
 	assigning, checking *loop
-	sayNoRanges         sync.Once
+	logNoRanges         sync.Once
 }
 
 func newCloudAllocator(config Config, cluster Cluster, vms VMs) (*cloudAllocator, error) {
@@ -140,7 +141,7 @@ func (a *cloudAllocator) choose(available []netip.Prefix, family v1.IPFamily) (n
 // noteNoRanges only logs, and only once: kOps and Cluster API ask for this allocator even where
 // something else gives pods their addresses.
 func (a *cloudAllocator) noteNoRanges(node *v1.Node) {
-	a.sayNoRanges.Do(func() {
+	a.logNoRanges.Do(func() {
 		klog.InfoS("Leaving alone the Nodes whose VM has no range for pods. That is right if kube-controller-manager "+
 			"or the network plugin gives pods their addresses; otherwise give the VMs an alias IP range",
 			"firstNode", node.Name, "families", a.families)
@@ -168,7 +169,7 @@ func (a *cloudAllocator) check(ctx context.Context, key nodeKey) error {
 		return a.setRouted(ctx, node)
 	}
 
-	condition := networkCondition(node)
+	condition := eligible.Condition(node, v1.NodeNetworkUnavailable)
 	cameFromVM := condition.Message == routedMessage
 	if !cameFromVM && condition.Reason != mismatchReason && len(ofFamily(available, familyOf(stale[0]))) == 0 {
 		a.noteNoRanges(node)
@@ -203,25 +204,6 @@ func (a *cloudAllocator) setNetworkUnavailable(
 	return err
 }
 
-// networkCondition returns the condition NetworkUnavailable, which is empty if node has none.
-func networkCondition(node *v1.Node) v1.NodeCondition {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == v1.NodeNetworkUnavailable {
-			return condition
-		}
-	}
-	return v1.NodeCondition{}
-}
-
-func isRouted(node *v1.Node) bool { return networkCondition(node).Status == v1.ConditionFalse }
-
-func ofFamily(ranges []netip.Prefix, families ...v1.IPFamily) []netip.Prefix {
-	return slices.DeleteFunc(slices.Clone(ranges), func(prefix netip.Prefix) bool {
-		return !slices.Contains(families, familyOf(prefix))
-	})
-}
-
-// within reports whether one of ranges has all of prefix.
-func within(ranges []netip.Prefix, prefix netip.Prefix) bool {
-	return slices.ContainsFunc(ranges, func(outer netip.Prefix) bool { return contains(outer, prefix) })
+func isRouted(node *v1.Node) bool {
+	return eligible.Condition(node, v1.NodeNetworkUnavailable).Status == v1.ConditionFalse
 }

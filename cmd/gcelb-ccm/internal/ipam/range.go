@@ -23,14 +23,14 @@ const fenceAnnotation = "gcelb.io/pod-range-fence"
 // rangeAllocator cuts the cluster's ranges into one block for each Node.
 type rangeAllocator struct {
 	cluster Cluster
-	ledger  *ledger
+	tracker *tracker
 	loop    *loop
 	synced  cache.InformerSynced
 }
 
 func newRangeAllocator(config Config, cluster Cluster) (*rangeAllocator, error) {
 	registerMetrics()
-	a := &rangeAllocator{cluster: cluster, ledger: newLedger(config)}
+	a := &rangeAllocator{cluster: cluster, tracker: newTracker(config)}
 	a.loop = newLoop("node_ipam", 15*time.Second, cluster.Events, a.reconcile)
 	changed := func(old, node *v1.Node) {
 		if old == nil || len(old.Spec.PodCIDRs) == 0 {
@@ -45,7 +45,7 @@ func newRangeAllocator(config Config, cluster Cluster) (*rangeAllocator, error) 
 // observe records node at once, so that no worker offers its ranges. It queues the Node afterwards, so that
 // a reconcile follows even if the Node is already gone.
 func (a *rangeAllocator) observe(node *v1.Node) {
-	a.ledger.observe(node)
+	a.tracker.observe(node)
 	a.loop.queue.Add(keyOf(node))
 }
 
@@ -84,7 +84,7 @@ func (a *rangeAllocator) load(ctx context.Context) error {
 		}
 	}
 	if newest != nil && slices.ContainsFunc(newest.ManagedFields, isRangeFromKubeControllerManager) {
-		a.ledger.expectRival(newest)
+		a.tracker.expectOtherAllocator(newest)
 	}
 	return nil
 }
@@ -117,7 +117,7 @@ func (a *rangeAllocator) reconcile(ctx context.Context, key nodeKey) error {
 	if node == nil {
 		return a.releaseIfGone(ctx, key)
 	}
-	a.ledger.observe(node) // The informer's cache can be ahead of its handlers.
+	a.tracker.observe(node) // The informer's cache can be ahead of its handlers.
 	switch {
 	case isUnmanaged(node):
 		return nil
@@ -136,14 +136,14 @@ func (a *rangeAllocator) releaseIfGone(ctx context.Context, key nodeKey) error {
 	case err == nil && node.UID == key.uid:
 		return errNotYet
 	case err == nil || apierrors.IsNotFound(err):
-		a.ledger.release(key)
+		a.tracker.release(key)
 		return nil
 	}
 	return err
 }
 
 func (a *rangeAllocator) assign(ctx context.Context, node *v1.Node) error {
-	ranges, err := a.ledger.offer(keyOf(node))
+	ranges, err := a.tracker.offer(keyOf(node))
 	switch {
 	case errors.Is(err, errNotYet):
 		return err
@@ -160,14 +160,14 @@ func (a *rangeAllocator) assign(ctx context.Context, node *v1.Node) error {
 	if err != nil {
 		return assignmentFailed(err)
 	}
-	a.ledger.observe(patched)
+	a.tracker.observe(patched)
 	klog.InfoS("Gave a Node its pod ranges", "node", node.Name, "ranges", listed(ranges))
 	return nil
 }
 
 // checkUnique reports a range that somebody else gave twice. Only deleting one of the Nodes corrects that.
 func (a *rangeAllocator) checkUnique(node *v1.Node) error {
-	for _, key := range a.ledger.sharers(node) {
+	for _, key := range a.tracker.sharers(node) {
 		if other := a.cluster.cached(key); other != nil && len(other.Spec.PodCIDRs) > 0 {
 			return nodeError{conflictReason, fmt.Errorf("its pod range %s overlaps %s of Node %s; "+
 				"see that only one program has --allocate-node-cidrs, then drain and delete one Node and restart its kubelet",

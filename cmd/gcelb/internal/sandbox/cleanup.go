@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -18,8 +16,8 @@ import (
 	"github.com/gcelb/gcelb/internal/xslices"
 )
 
-// silence is how long a Job's deadline has to stand still for its run to count as dead.
-const silence = 6 * heartbeat
+// heartbeatTimeout is how long a Job's deadline has to stand still for its run to count as dead.
+const heartbeatTimeout = 6 * heartbeat
 
 // Abandoned returns the namespaces of runs that have died. It tells them from live ones by watching, as a candidate
 // watches a lease, and so takes half a minute if there is one.
@@ -29,34 +27,34 @@ func Abandoned(ctx context.Context, kube kubernetes.Interface) ([]*v1.Namespace,
 		return nil, fmt.Errorf("listing Namespaces: %w", err)
 	}
 	ours := xslices.Filter(xslices.Pointers(list.Items), func(n *v1.Namespace) bool { return n.Labels[ownLabel] == n.Name })
-	silent := map[*v1.Namespace]int64{}
+	stalled := map[*v1.Namespace]int64{}
 	for _, namespace := range ours {
 		if namespace.DeletionTimestamp != nil {
-			continue // Kubernetes is seeing to it.
+			continue // Kubernetes is deleting it already.
 		}
-		if silent[namespace], _, err = pulseOf(ctx, kube, namespace); err != nil {
+		if stalled[namespace], _, err = readHeartbeat(ctx, kube, namespace); err != nil {
 			return nil, err
 		}
 	}
 	began := time.Now()
 	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		longEnough := time.Since(began) > silence // Before the last look, in case this machine stalls during it.
-		for namespace, before := range silent {
-			deadline, going, err := pulseOf(ctx, kube, namespace)
+		longEnough := time.Since(began) > heartbeatTimeout // Before the last look, in case this machine stalls during it.
+		for namespace, before := range stalled {
+			deadline, deleting, err := readHeartbeat(ctx, kube, namespace)
 			if err != nil {
 				return false, err
 			}
-			if deadline != before || going {
-				delete(silent, namespace)
+			if deadline != before || deleting {
+				delete(stalled, namespace)
 			}
 		}
-		return len(silent) == 0 || longEnough, nil
+		return len(stalled) == 0 || longEnough, nil
 	})
-	return slices.Collect(maps.Keys(silent)), err
+	return xslices.Filter(ours, func(n *v1.Namespace) bool { _, found := stalled[n]; return found }), err
 }
 
-// pulseOf returns the deadline of a run's Job, or zero if it has none, and whether its namespace is being deleted.
-func pulseOf(ctx context.Context, kube kubernetes.Interface, namespace *v1.Namespace) (deadline int64, going bool, _ error) {
+// readHeartbeat returns the deadline of a run's Job, or zero if it has none, and whether its namespace is being deleted.
+func readHeartbeat(ctx context.Context, kube kubernetes.Interface, namespace *v1.Namespace) (deadline int64, deleting bool, _ error) {
 	job, err := kube.BatchV1().Jobs(namespace.Name).Get(ctx, jobName, metav1.GetOptions{})
 	if err == nil {
 		deadline = ptr.Deref(job.Spec.ActiveDeadlineSeconds, 0)

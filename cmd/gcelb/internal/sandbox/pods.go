@@ -86,8 +86,8 @@ func (s *Sandbox) AwaitPods(ctx context.Context) (ipv6 bool, err error) {
 		}
 		ready := 0
 		for _, pod := range list.Items {
-			why, hopeless := troubleOf(&pod)
-			if hopeless {
+			why, permanent := whyNotReady(&pod)
+			if permanent {
 				return false, fmt.Errorf("an echo pod cannot run: %s\nIts image has to be of this release of gcelb or a later one, and "+
 					"the nodes have to have it or pull it without a secret. Name another with --image", why)
 			}
@@ -114,14 +114,14 @@ func isReady(pod *v1.Pod) bool {
 	return false
 }
 
-func troubleOf(pod *v1.Pod) (why string, hopeless bool) {
+func whyNotReady(pod *v1.Pod) (why string, permanent bool) {
 	for _, status := range pod.Status.ContainerStatuses {
 		if ended := status.State.Terminated; ended != nil {
 			return fmt.Sprintf("it ended with code %d: %s", ended.ExitCode, strings.TrimSpace(ended.Message)), true
 		}
 		if waiting := status.State.Waiting; waiting != nil {
-			hopeless = waiting.Reason == "ImagePullBackOff" || waiting.Reason == "InvalidImageName"
-			return strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": "), hopeless
+			permanent = waiting.Reason == "ImagePullBackOff" || waiting.Reason == "InvalidImageName"
+			return strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": "), permanent
 		}
 	}
 	for _, condition := range pod.Status.Conditions {

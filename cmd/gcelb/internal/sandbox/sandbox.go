@@ -92,11 +92,3 @@ func (s *Sandbox) Adopt(service *v1.Service) {
 		{APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "Job", Name: s.job.Name, UID: s.job.UID},
 	}
 }
-
-// Remove is the function of that name for this namespace, if it was created.
-func (s *Sandbox) Remove(ctx context.Context) error {
-	if s.Namespace.UID == "" {
-		return nil
-	}
-	return Remove(ctx, s.kube, s.Namespace)
-}

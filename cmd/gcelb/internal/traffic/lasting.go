@@ -29,7 +29,7 @@ func Hold(ctx context.Context, target netip.AddrPort, count int) *Lasting {
 	finishing := make(chan struct{})
 	l := &Lasting{finish: sync.OnceFunc(func() { close(finishing) })}
 	for range count {
-		conn, err := dial(ctx, v1.ProtocolTCP, target, time.Now().Add(patience))
+		conn, err := dial(ctx, v1.ProtocolTCP, target, time.Now().Add(answerTimeout))
 		if err != nil {
 			break
 		}
@@ -48,7 +48,7 @@ func Hold(ctx context.Context, target netip.AddrPort, count int) *Lasting {
 }
 
 func answers(conn net.Conn) bool {
-	_, err := echo.Ask(conn, time.Now().Add(patience))
+	_, err := echo.Ask(conn, time.Now().Add(answerTimeout))
 	return err == nil
 }
 

@@ -18,8 +18,8 @@ import (
 const (
 	// Interval is the time between the connections of a Stream.
 	Interval = 50 * time.Millisecond
-	// patience is long, so that a busy machine is not taken for a gap. Tally sees through TCP's retries.
-	patience = 10 * time.Second
+	// answerTimeout is long, so that a busy machine is not taken for a gap. Tally sees through TCP's retries.
+	answerTimeout = 10 * time.Second
 )
 
 // Ask makes one request over a new connection, and returns the address that the server saw it come from.
@@ -114,7 +114,7 @@ func (s *Stream) open(ctx context.Context) {
 }
 
 func (a *attempt) connect(ctx context.Context, target netip.AddrPort) {
-	deadline := a.began.Add(patience)
+	deadline := a.began.Add(answerTimeout)
 	conn, err := dial(ctx, v1.ProtocolTCP, target, deadline)
 	if err != nil {
 		return

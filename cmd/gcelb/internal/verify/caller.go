@@ -17,9 +17,9 @@ import (
 
 var (
 	// No host has these, which are reserved for documentation.
-	nobody     = netip.MustParsePrefix("192.0.2.1/32")
-	nobodyElse = netip.MustParsePrefix("192.0.2.2/32")
-	nobodyIPv6 = netip.MustParseAddr("2001:db8::1")
+	unusedSource      = netip.MustParsePrefix("192.0.2.1/32")
+	otherUnusedSource = netip.MustParsePrefix("192.0.2.2/32")
+	unusedIPv6        = netip.MustParseAddr("2001:db8::1")
 
 	carrierNAT = netip.MustParsePrefix("100.64.0.0/10")
 )
@@ -64,14 +64,14 @@ func localAddress(ip netip.Addr) netip.Addr {
 	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().WithZone("")
 }
 
-// locateCaller asks nobody what its address is. One behind a NAT is known only if it is given.
+// locateCaller asks no outside service for its address. One behind a NAT is known only if it is given.
 func locateCaller(
 	given []netip.Prefix, subnets []admin.Subnet, sourceFor func(netip.Addr) netip.Addr, inCluster func(netip.Addr) bool,
 ) Caller {
 	c := Caller{Sources: slices.Clone(given)}
-	local := sourceFor(nobody.Addr())
+	local := sourceFor(unusedSource.Addr())
 	if inCluster(local) {
-		return Caller{Sources: []netip.Prefix{nobody}, InCluster: true}
+		return Caller{Sources: []netip.Prefix{unusedSource}, InCluster: true}
 	}
 	var inVPC []netip.Prefix
 	for _, subnet := range subnets {
@@ -82,7 +82,7 @@ func locateCaller(
 			inVPC = append(inVPC, only(ip))
 		}
 	}
-	for _, ip := range []netip.Addr{local, sourceFor(nobodyIPv6)} {
+	for _, ip := range []netip.Addr{local, sourceFor(unusedIPv6)} {
 		// A subnet may use a public range privately.
 		isPublic := ip.IsGlobalUnicast() && !ip.IsPrivate() && !carrierNAT.Contains(ip) && !slices.Contains(inVPC, only(ip))
 		if len(given) == 0 && isPublic {
@@ -91,7 +91,7 @@ func locateCaller(
 	}
 	c.External, c.Internal = hasIPv4(c.Sources), hasIPv4(inVPC)
 	if c.Sources = append(c.Sources, inVPC...); !hasIPv4(c.Sources) {
-		c.Sources = append(c.Sources, nobody) // A Service with no range would be open to everyone.
+		c.Sources = append(c.Sources, unusedSource) // A Service with no range would be open to everyone.
 	}
 	slices.SortFunc(c.Sources, netip.Prefix.Compare)
 	c.Sources = slices.Compact(c.Sources)

@@ -63,3 +63,19 @@ func TestLocateCaller(t *testing.T) {
 		}
 	}
 }
+
+// FuzzParseSource checks that nothing opens the load balancers to more than a /24, or a /48 of IPv6.
+func FuzzParseSource(f *testing.F) {
+	for _, text := range []string{" 198.51.100.7", "198.51.100.7/28", "::ffff:198.51.100.0/120", "2001:db8::7%eth0", "::/0"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		source, err := ParseSource(text)
+		if err != nil {
+			return
+		}
+		if source != source.Masked() || source.Addr().Is4In6() || source.Bits() < 24 || source.Addr().Is6() && source.Bits() < 48 {
+			t.Errorf("%q gives %s", text, source)
+		}
+	})
+}

@@ -13,7 +13,7 @@ import (
 	"github.com/gcelb/gcelb/internal/xslices"
 )
 
-// check is the life of one load balancer: it is created, edited by each step in turn, and deleted.
+// check is one load balancer that is created, edited by each step in turn, and deleted.
 type check struct {
 	name    string
 	scheme  scheme
@@ -141,9 +141,9 @@ func affinityCheck(p *Plan) check {
 func firewallCheck(p *Plan) check {
 	between, last := port(v1.ProtocolTCP, FirstPort+1), port(v1.ProtocolTCP, LastPort)
 	addSource := func(s *v1.Service) {
-		s.Spec.LoadBalancerSourceRanges = append(s.Spec.LoadBalancerSourceRanges, nobodyElse.String())
+		s.Spec.LoadBalancerSourceRanges = append(s.Spec.LoadBalancerSourceRanges, otherUnusedSource.String())
 	}
-	shutOut := func(s *v1.Service) { s.Spec.LoadBalancerSourceRanges = []string{nobodyElse.String()} }
+	shutOut := func(s *v1.Service) { s.Spec.LoadBalancerSourceRanges = []string{otherUnusedSource.String()} }
 	c := check{scheme: external, backend: flags.ClassicBackend, prepare: withPorts(last), unfit: cmp.Or(p.notPublic, p.noPackets())}
 	c.steps = []step{
 		{name: "open a port that the rule covers", edit: withPorts(between, last), keepsConnections: true, timed: true},

@@ -6,12 +6,10 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gcelb/gcelb/internal/admin"
 	"github.com/gcelb/gcelb/internal/diag"
-	"github.com/gcelb/gcelb/internal/reconcile"
 )
 
 // This file reads what the controller says of a Service.
@@ -28,16 +26,16 @@ var (
 	refusals = []diag.Code{diag.InvalidConfiguration, diag.ResourceConflict}
 	// obstacles say nothing about the edit, and will not pass by themselves.
 	obstacles = []diag.Code{diag.QuotaExceeded, diag.PermissionDenied, diag.FirewallChangeRequired, diag.ClusterIDInUse, "NoBackends"}
-	passing   = []diag.Code{"Provisioning", "Updating", diag.CloudError, diag.RateLimited}
+	transient = []diag.Code{"Provisioning", "Updating", diag.CloudError, diag.RateLimited}
 )
 
 // conditionOf returns a reason that is fit for the report, and a message that is not.
 func conditionOf(service *v1.Service) (diag.Code, string) {
-	condition := meta.FindStatusCondition(service.Status.Conditions, reconcile.ReadyCondition)
-	if condition == nil || reconcile.Observed(service) != reconcile.DigestOf(service) {
-		return notObserved, "The controller has not acted on it. gcelb doctor says whether it runs."
+	condition, whyNone := admin.CurrentCondition(service)
+	if condition == nil {
+		return notObserved, whyNone
 	}
-	if reason := diag.Code(condition.Reason); reason == ready || slices.Contains(slices.Concat(refusals, obstacles, passing), reason) {
+	if reason := diag.Code(condition.Reason); reason == ready || slices.Contains(slices.Concat(refusals, obstacles, transient), reason) {
 		return reason, condition.Message
 	}
 	return other, condition.Reason + ": " + condition.Message

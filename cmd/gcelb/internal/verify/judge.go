@@ -33,7 +33,7 @@ func (t *trial) judge(ctx context.Context, s step, before observation, outcome *
 			break
 		}
 	}
-	judgeEdit(s, before, after, t.reservation(), outcome)
+	judgeEdit(s, before, after, t.caveat(), outcome)
 	if s.timed {
 		judgeLag(seconds(t.propagation()), outcome)
 	}
@@ -42,7 +42,7 @@ func (t *trial) judge(ctx context.Context, s step, before observation, outcome *
 
 // judgeEdit does not go by the Service being ready. The controller gets there by another way if the cloud refuses
 // the first, so the evidence is which resources have stayed.
-func judgeEdit(s step, before, after observation, reservation string, outcome *Step) {
+func judgeEdit(s step, before, after observation, caveat string, outcome *Step) {
 	replaced := after.rule.ID != before.rule.ID
 	outage := after.events.outage > before.events.outage
 	outcome.Announced = outage || after.events.policy > before.events.policy
@@ -59,7 +59,7 @@ func judgeEdit(s step, before, after observation, reservation string, outcome *S
 	if fault != "" {
 		outcome.find(s.reliesOn(), Broken, fault)
 	} else {
-		outcome.find(s.reliesOn(), Held, reservation)
+		outcome.find(s.reliesOn(), Held, caveat)
 	}
 
 	switch row, sent := s.trafficRow(), outcome.Traffic; {

@@ -100,8 +100,8 @@ func TestAFirewallRuleIsHeldToBothSpecs(t *testing.T) {
 		want     []Row
 	}{
 		"the old spec":               {openings: open(caller, FirstPort, FirstPort+1)},
-		"the new spec":               {openings: open(nobody, FirstPort, FirstPort)},
-		"new sources with old ports": {open(nobody, FirstPort, FirstPort+1), []Row{FirewallIsNoWider}},
+		"the new spec":               {openings: open(unusedSource, FirstPort, FirstPort)},
+		"new sources with old ports": {open(unusedSource, FirstPort, FirstPort+1), []Row{FirewallIsNoWider}},
 		"everyone":                   {open(netip.MustParsePrefix("0.0.0.0/0"), FirstPort, FirstPort), []Row{FirewallIsNoWider}},
 		"all ports":                  {open(caller, 1, 65535), []Row{FirewallIsNoWider}},
 		"no rule":                    {nil, []Row{PortsStayOpen}},
@@ -110,7 +110,7 @@ func TestAFirewallRuleIsHeldToBothSpecs(t *testing.T) {
 		tr := newTrial(t, cloud{openings: c.openings, read: done})
 		before := tr.service.DeepCopy()
 		withPorts(port(v1.ProtocolTCP, FirstPort+1))(before)
-		tr.service.Spec.LoadBalancerSourceRanges = []string{nobody.String()}
+		tr.service.Spec.LoadBalancerSourceRanges = []string{unusedSource.String()}
 		var outcome Step
 
 		finish := tr.watchFirewall(t.Context(), step{}, before, &outcome)

@@ -30,7 +30,7 @@ const (
 	broken cause = iota
 	// unfit is for a step that this cluster does not offer.
 	unfit
-	// blocked is for a quota, a permission or the like, which the operator can mend.
+	// blocked is for a quota, a permission or the like, which the operator can fix.
 	blocked
 )
 
@@ -60,8 +60,8 @@ func pending(format string, args ...any) pendingError {
 	return pendingError{halted(broken, format, args...)}
 }
 
-// await calls look until it returns nil, a haltError, or a lack of permission. It outlasts pendingError and any other error, and
-// returns the last of those once ctx has ended.
+// await calls look until it returns nil, a haltError, or a lack of permission. It retries after a pendingError or any other
+// error, and returns the last of those once ctx has ended.
 func await(ctx context.Context, interval time.Duration, look func() error) error {
 	var last error
 	for {

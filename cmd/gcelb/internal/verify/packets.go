@@ -33,10 +33,10 @@ func (t *trial) streamTarget() netip.AddrPort {
 	return netip.AddrPort{}
 }
 
-// reservation says that an address was judged without packets, if one was.
-func (t *trial) reservation() string {
-	blind := slices.ContainsFunc(reconcile.Published(t.service), func(ip netip.Addr) bool { return !t.canSendTo(ip) })
-	return when(blind, "by Compute Engine's reports, with no packets")
+// caveat says that an address was judged without packets, if one was.
+func (t *trial) caveat() string {
+	unreachable := slices.ContainsFunc(reconcile.Published(t.service), func(ip netip.Addr) bool { return !t.canSendTo(ip) })
+	return when(unreachable, "by Compute Engine's reports, with no packets")
 }
 
 // awaitNewPorts waits for an answer from each port of each address that the Service did not have before.

@@ -1,4 +1,4 @@
-// Package verify does the work of gcelb verify. It takes load balancers through their lives by editing Services, as a
+// Package verify does the work of gcelb verify. It creates, edits and deletes load balancers through Services, as a
 // user would, and judges the outcome by packets, by the cloud's resources and by events. It never writes to the cloud.
 package verify
 
@@ -11,7 +11,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 
@@ -23,7 +22,7 @@ import (
 )
 
 // ErrNoSource is for a caller whose address the external load balancers would not know.
-var ErrNoSource = errors.New("this machine has no public IPv4 address of its own, and asks nobody which one it is seen by")
+var ErrNoSource = errors.New("this machine has no public IPv4 address of its own, and gcelb does not ask an outside service for the one that it is seen by")
 
 // Options are what the operator has chosen, and what is known of the installation.
 type Options struct {
@@ -64,11 +63,10 @@ func Prepare(ctx context.Context, kube kubernetes.Interface, cloud admin.Cloud, 
 	if err != nil {
 		return nil, err
 	}
-	list, err := kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	nodes, err := admin.ListNodes(ctx, kube)
 	if err != nil {
-		return nil, fmt.Errorf("listing Nodes: %w", err)
+		return nil, err
 	}
-	nodes := xslices.Pointers(list.Items)
 	p := &Plan{
 		options: options, kube: kube, cloud: cloud, inspector: inspector, sandbox: sandbox.New(kube),
 		network: inspector.Network(), nodes: xslices.Filter(nodes, eligible.Node),
@@ -146,9 +144,7 @@ func (p *Plan) propagation() time.Duration {
 func (p *Plan) twoNodes() []string {
 	var names []string
 	for _, node := range p.nodes {
-		isReady := slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
-			return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
-		})
+		isReady := eligible.Condition(node, v1.NodeReady).Status == v1.ConditionTrue
 		if name := node.Labels[v1.LabelHostname]; isReady && name != "" && !node.Spec.Unschedulable && !isWindows(node) {
 			names = append(names, name)
 		}

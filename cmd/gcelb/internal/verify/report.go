@@ -153,7 +153,7 @@ func verdictOn(row Row, steps []Step) (Verdict, string) {
 		}
 	}
 	if held := whys[Held]; len(held) > 0 {
-		return Held, slices.Min(held) // A reservation is dropped if any step needed none.
+		return Held, slices.Min(held) // A caveat is dropped if any step needed none.
 	}
 	return NotTried, cmp.Or(whys[NotTried]...)
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gcelb/gcelb/cmd/gcelb/internal/sandbox"
 	"github.com/gcelb/gcelb/internal/version"
 	"github.com/gcelb/gcelb/internal/xslices"
 )
@@ -64,7 +65,7 @@ func (r *run) tryAll(ctx context.Context) []Step {
 	group.SetLimit(r.options.Parallel)
 	for i, c := range r.checks {
 		group.Go(func() error {
-			steps[i] = (&trial{run: r, check: c}).live(ctx)
+			steps[i] = (&trial{run: r, check: c}).runSteps(ctx)
 			return nil
 		})
 	}
@@ -79,7 +80,7 @@ func (r *run) cleanUp(ctx context.Context) error {
 	r.progress.Doing("Deleting namespace " + r.Namespace())
 	ctx, cancel := context.WithTimeout(ctx, r.options.StepTimeout)
 	defer cancel()
-	if err := r.sandbox.Remove(ctx); err != nil {
+	if err := sandbox.Remove(ctx, r.kube, r.sandbox.Namespace); err != nil {
 		return fmt.Errorf("%w\nRun gcelb verify --cleanup, if kubectl still lists that namespace as Active", err)
 	}
 	return nil

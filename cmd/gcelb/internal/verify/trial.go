@@ -36,8 +36,8 @@ type trial struct {
 	lb      admin.LoadBalancer
 }
 
-// live returns the outcome of each step.
-func (t *trial) live(ctx context.Context) []Step {
+// runSteps returns the outcome of each step.
+func (t *trial) runSteps(ctx context.Context) []Step {
 	t.stream = traffic.Start(ctx)
 	defer t.stream.Stop()
 
@@ -124,7 +124,7 @@ func (t *trial) create(ctx context.Context, s step, outcome *Step) error {
 	if err := t.follow(ctx, s, &v1.Service{}, began, outcome); err != nil {
 		return err
 	}
-	outcome.find(s.relies, Held, t.reservation())
+	outcome.find(s.relies, Held, t.caveat())
 	return nil
 }
 

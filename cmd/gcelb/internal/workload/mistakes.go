@@ -1,15 +1,12 @@
 package workload
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/spf13/pflag"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/gcelb/gcelb/flags"
 )
@@ -28,7 +25,7 @@ type Mistake struct{ Finding, Fix string }
 
 // Mistakes finds bad values of gcelb's own flags, and names that are nearly those of flags. It cannot call
 // any other name wrong, since the controller may be newer than this program. LastFailure shows what became of those.
-func (c Workload) Mistakes() []Mistake {
+func (w Workload) Mistakes() []Mistake {
 	options, controller := flags.DefaultLoadBalancers(), flags.DefaultController()
 	fs := newFlagSet()
 	options.AddFlags(fs)
@@ -37,47 +34,27 @@ func (c Workload) Mistakes() []Mistake {
 	fs.VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
 
 	var mistakes []Mistake
-	for _, arg := range c.args() {
+	for _, arg := range w.args() {
 		name, _, _ := strings.Cut(strings.ReplaceAll(arg, "_", "-"), "=")
 		name, isFlag := strings.CutPrefix(name, "--")
 		near := slices.IndexFunc(known, func(k string) bool { return levenshtein.ComputeDistance(strings.ToLower(name), k) <= maxTypos })
 		if isFlag && near >= 0 && !slices.Contains(known, name) {
-			mistakes = append(mistakes, Mistake{fmt.Sprintf("%s has --%s, which is not a flag", c, name), "write --" + known[near]})
+			mistakes = append(mistakes, Mistake{fmt.Sprintf("%s has --%s, which is not a flag", w, name), "write --" + known[near]})
 		}
 	}
-	_ = fs.ParseAll(c.args(), func(flag *pflag.Flag, value string) error { // Only a last flag that lacks its value fails.
+	_ = fs.ParseAll(w.args(), func(flag *pflag.Flag, value string) error { // Only a last flag that lacks its value fails.
 		if strings.Contains(value, "$") { // The kubelet or a shell fills it in.
 			return nil
 		}
 		if err := trySet(flag, value); err != nil {
-			mistakes = append(mistakes, Mistake{fmt.Sprintf("%s has --%s=%.80s: %v", c, flag.Name, value, err), "correct it"})
+			mistakes = append(mistakes, Mistake{fmt.Sprintf("%s has --%s=%.80s: %v", w, flag.Name, value, err), "correct it"})
 		}
 		return nil
 	})
 	for _, err := range []error{options.Validate(), controller.Validate()} {
 		if err != nil {
-			mistakes = append(mistakes, Mistake{fmt.Sprintf("in %s, %v", c, err), "correct it"})
+			mistakes = append(mistakes, Mistake{fmt.Sprintf("in %s, %v", w, err), "correct it"})
 		}
 	}
 	return mistakes
-}
-
-// LastFailure returns the name of a pod of c that is not ready, and the last line that it wrote before it ended.
-// It returns nothing if there is no such pod, or the pods cannot be listed.
-func (c Workload) LastFailure(ctx context.Context, kube kubernetes.Interface) (pod, line string) {
-	pods, err := kube.CoreV1().Pods(c.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(c.selector)})
-	if err != nil {
-		return "", ""
-	}
-	for _, p := range pods.Items {
-		for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
-			if ended := status.LastTerminationState.Terminated; !status.Ready && ended != nil && ended.ExitCode != 0 {
-				message := strings.TrimSpace(ended.Message)
-				if line = message[strings.LastIndexByte(message, '\n')+1:]; line != "" {
-					return p.Name, line
-				}
-			}
-		}
-	}
-	return "", ""
 }

@@ -18,21 +18,21 @@ import (
 const warningLifetime = 35 * time.Minute
 
 // IsProxy tells node proxies from controllers.
-func (c Workload) IsProxy() bool { return c.Program == NodeProxy || c.Program == KubeProxy }
+func (w Workload) IsProxy() bool { return w.Program == NodeProxy || w.Program == KubeProxy }
 
 // AnswersOnlyProbes reports whether gcelb-nodeproxy is in health scope.
-func (c Workload) AnswersOnlyProbes() bool { return c.value("scope") == "health" }
+func (w Workload) AnswersOnlyProbes() bool { return w.value("scope") == "health" }
 
 // RelaysOnly reports whether gcelb-nodeproxy fails probes while the data plane does not answer.
-func (c Workload) RelaysOnly() bool { return c.isOn("relay-only", false) }
+func (w Workload) RelaysOnly() bool { return w.isOn("relay-only", false) }
 
 // Idles reports whether gcelb-nodeproxy has been told to do nothing, as it is while it is uninstalled.
-func (c Workload) Idles() bool { return c.isOn("idle", false) }
+func (w Workload) Idles() bool { return w.isOn("idle", false) }
 
 // ProxiesReady reports whether gcelb-nodeproxy is among proxies, and all its pods are ready and at work.
 func ProxiesReady(proxies []Workload) bool {
-	ours := xslices.Filter(proxies, func(c Workload) bool { return c.Program == NodeProxy && c.Wanted > 0 })
-	return len(ours) > 0 && !slices.ContainsFunc(ours, func(c Workload) bool { return c.Ready < c.Wanted || c.Idles() })
+	ours := xslices.Filter(proxies, func(w Workload) bool { return w.Program == NodeProxy && w.Wanted > 0 })
+	return len(ours) > 0 && !slices.ContainsFunc(ours, func(w Workload) bool { return w.Ready < w.Wanted || w.Idles() })
 }
 
 // ProxyWarnings returns the Warning events of gcelb-nodeproxy in namespace that may still hold, the newest first.

@@ -25,8 +25,8 @@ func TestControllersAreRecognised(t *testing.T) {
 		"autoscaler":    {v1.Container{Image: "cluster-autoscaler:v1", Args: words{"--cloud-provider=gce"}}, "", true},
 		"another cloud": {v1.Container{Image: "ccm", Args: words{"--cloud-provider=aws"}}, "", true},
 	} {
-		c := Workload{container: tc.container}
-		if program, services := c.identify(), c.RunsServiceController(); program != tc.program || services != tc.services {
+		w := Workload{container: tc.container}
+		if program, services := w.identify(), w.runsServiceController(); program != tc.program || services != tc.services {
 			t.Errorf("%s: it is %q and serves Services: %t; want %q and %t", name, program, services, tc.program, tc.services)
 		}
 	}
@@ -52,10 +52,10 @@ func TestTheUsersFlagsGoBeforeTheControllers(t *testing.T) {
 	if err := fs.Parse([]string{"--default-backend=classic"}); err != nil {
 		t.Fatal(err)
 	}
-	c := Workload{Program: Standalone, container: v1.Container{Args: []string{
+	w := Workload{Program: Standalone, container: v1.Container{Args: []string{
 		"--leader-elect", "--enable-l4-deny-firewall", "-v", "2", "--default-backend=neg", "--default-port-change", "recreate",
 	}}}
-	if err := c.InheritFlags(fs); err != nil {
+	if err := w.InheritFlags(fs); err != nil {
 		t.Fatal(err)
 	}
 	if options.ServeUnclassed || !options.DenyFirewalls || options.DefaultBackend != flags.ClassicBackend || options.DefaultPortChange != flags.RecreatePortChange {

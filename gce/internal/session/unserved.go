@@ -13,12 +13,12 @@ import (
 	"github.com/gcelb/gcelb/internal/reconcile"
 )
 
-// Neglect is a sign that no other controller serves a Service that gcelb skips.
-type Neglect uint8
+// Unserved is a sign that no other controller serves a Service that gcelb skips.
+type Unserved uint8
 
 const (
-	// NotNeglected is for a Service that gcelb serves, or that another controller may.
-	NotNeglected Neglect = iota
+	// MayBeServed is for a Service that gcelb serves, or that another controller may.
+	MayBeServed Unserved = iota
 	// Abandoned Services were gcelb's until its flags changed. Nobody has taken them over.
 	Abandoned
 	// MisspeltClass Services have no address, and a class that seems meant to be gcelb's.
@@ -32,8 +32,8 @@ const (
 // maxClassTypos is the largest edit distance at which a class counts as a misspelling of ours.
 const maxClassTypos = 2
 
-// NeglectOf says whether service seems to be nobody's and, as a clause, what to do about that. p is nil if it has no plan.
-func (s *Session) NeglectOf(service *v1.Service, p *Preview) (_ Neglect, fix string) {
+// WhyUnserved says whether no controller seems to serve service and, as a clause, what to do about that. p is nil if it has no plan.
+func (s *Session) WhyUnserved(service *v1.Service, p *Preview) (_ Unserved, fix string) {
 	c := s.Classify(service)
 	declined := c.Action == reconcile.Decline || p != nil && p.Planner.Status.Elsewhere
 	excluded := c.Exclusion == reconcile.ClassNotServed
@@ -53,7 +53,7 @@ func (s *Session) NeglectOf(service *v1.Service, p *Preview) (_ Neglect, fix str
 	case s.seemsOurs(*class):
 		return MisspeltClass, "a class cannot be edited, so delete the Service and create it with class " + s.class
 	}
-	return NotNeglected, ""
+	return MayBeServed, ""
 }
 
 func flagThatServes(service *v1.Service) string {

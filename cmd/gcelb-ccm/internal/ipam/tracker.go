@@ -11,19 +11,19 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// rivalPatience is how long a Node is left to another allocator, once one has been seen at work.
-const rivalPatience = 30 * time.Second
+// otherAllocatorWait is how long a Node is left to another allocator, once one has been seen at work.
+const otherAllocatorWait = 30 * time.Second
 
-// ledger knows which ranges Nodes have or may yet get. It is safe for concurrent use.
+// tracker knows which ranges Nodes have or may yet get. It is safe for concurrent use.
 //
 // A patch that failed may have been applied, or may still be. So a range that was offered to a Node is held
 // until that Node is seen with ranges, or is gone.
-type ledger struct {
+type tracker struct {
 	mu      sync.Mutex
 	pools   []*pool
 	entries map[nodeKey]*entry
-	// rivalSeen is when another allocator last gave a Node its ranges. It is zero if there seems to be none.
-	rivalSeen time.Time
+	// otherAllocatorSeen is when another allocator last gave a Node its ranges. It is zero if there seems to be none.
+	otherAllocatorSeen time.Time
 }
 
 type entry struct {
@@ -35,17 +35,17 @@ type entry struct {
 	offer []netip.Prefix
 }
 
-func newLedger(config Config) *ledger {
-	l := &ledger{entries: map[nodeKey]*entry{}}
+func newTracker(config Config) *tracker {
+	t := &tracker{entries: map[nodeKey]*entry{}}
 	for _, whole := range config.ClusterRanges {
-		l.pools = append(l.pools, newPool(whole, config.MaskSizes[familyOf(whole)]))
+		t.pools = append(t.pools, newPool(whole, config.MaskSizes[familyOf(whole)]))
 	}
-	l.count(config.ServiceRanges, +1)
-	return l
+	t.count(config.ServiceRanges, +1)
+	return t
 }
 
-func (l *ledger) count(ranges []netip.Prefix, holders int) {
-	for _, p := range l.pools {
+func (t *tracker) count(ranges []netip.Prefix, holders int) {
+	for _, p := range t.pools {
 		for _, held := range ranges {
 			p.count(held, holders)
 		}
@@ -54,62 +54,62 @@ func (l *ledger) count(ranges []netip.Prefix, holders int) {
 }
 
 // observe records the ranges that node has. An outdated copy of a Node does no harm, since ranges never change.
-func (l *ledger) observe(node *v1.Node) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e, known := l.entries[keyOf(node)]
+func (t *tracker) observe(node *v1.Node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e, known := t.entries[keyOf(node)]
 	if !known {
 		e = &entry{firstSeen: time.Now()}
-		l.entries[keyOf(node)] = e
+		t.entries[keyOf(node)] = e
 	}
 	ranges := podRanges(node)
 	if e.assigned || len(ranges) == 0 {
 		return
 	}
 	if known && !slices.Contains(e.held, ranges[0]) && !isUnmanaged(node) {
-		l.noteRival(node)
+		t.noteOtherAllocator(node)
 	}
-	l.count(ranges, +1)
-	l.count(e.held, -1)
+	t.count(ranges, +1)
+	t.count(e.held, -1)
 	e.held, e.assigned, e.offer = ranges, true, nil
 }
 
-// expectRival makes the ledger act as if it had just seen another allocator give node its ranges.
-func (l *ledger) expectRival(node *v1.Node) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.noteRival(node)
+// expectOtherAllocator makes the tracker act as if it had just seen another allocator give node its ranges.
+func (t *tracker) expectOtherAllocator(node *v1.Node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.noteOtherAllocator(node)
 }
 
-func (l *ledger) noteRival(node *v1.Node) {
-	if l.rivalSeen.IsZero() {
+func (t *tracker) noteOtherAllocator(node *v1.Node) {
+	if t.otherAllocatorSeen.IsZero() {
 		klog.InfoS("Another allocator gave a Node its pod range, so new Nodes are left to it for a while. "+
 			"Only one program may have --allocate-node-cidrs; see kube-controller-manager's flags",
-			"node", node.Name, "wait", rivalPatience)
+			"node", node.Name, "wait", otherAllocatorWait)
 	}
-	l.rivalSeen = time.Now()
+	t.otherAllocatorSeen = time.Now()
 }
 
 // offer returns the ranges to give an observed Node, and holds them. It returns none if the Node has some.
-func (l *ledger) offer(key nodeKey) ([]netip.Prefix, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e := l.entries[key]
+func (t *tracker) offer(key nodeKey) ([]netip.Prefix, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.entries[key]
 	if e.assigned {
 		return nil, nil
 	}
 	// Two allocators cannot see each other's offers, so only one of them can safely be at work.
-	if !l.rivalSeen.IsZero() && min(time.Since(e.firstSeen), time.Since(l.rivalSeen)) < rivalPatience {
+	if !t.otherAllocatorSeen.IsZero() && min(time.Since(e.firstSeen), time.Since(t.otherAllocatorSeen)) < otherAllocatorWait {
 		return nil, errNotYet
 	}
-	l.rivalSeen = time.Time{}
-	if e.offer != nil && len(l.overlapping(key, e.offer)) == 0 {
+	t.otherAllocatorSeen = time.Time{}
+	if e.offer != nil && len(t.overlapping(key, e.offer)) == 0 {
 		return e.offer, nil
 	}
 
 	// Nothing is held until every family has a block.
 	var offer []netip.Prefix
-	for _, p := range l.pools {
+	for _, p := range t.pools {
 		block, found := p.free()
 		if !found {
 			return nil, fmt.Errorf("--cluster-cidr %s has no free /%d; delete Nodes that are gone, or widen the range",
@@ -117,26 +117,26 @@ func (l *ledger) offer(key nodeKey) ([]netip.Prefix, error) {
 		}
 		offer = append(offer, block)
 	}
-	for i, p := range l.pools {
+	for i, p := range t.pools {
 		p.cursor = after(offer[i])
 		allocations.WithLabelValues(p.whole.String()).Inc()
 	}
-	l.count(offer, +1)
+	t.count(offer, +1)
 	e.held, e.offer = append(e.held, offer...), offer
 	return offer, nil
 }
 
 // sharers returns the other Nodes that have part of the ranges of node.
-func (l *ledger) sharers(node *v1.Node) []nodeKey {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.overlapping(keyOf(node), podRanges(node))
+func (t *tracker) sharers(node *v1.Node) []nodeKey {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.overlapping(keyOf(node), podRanges(node))
 }
 
-func (l *ledger) overlapping(self nodeKey, ranges []netip.Prefix) []nodeKey {
+func (t *tracker) overlapping(self nodeKey, ranges []netip.Prefix) []nodeKey {
 	var others []nodeKey
 	overlaps := func(held netip.Prefix) bool { return slices.ContainsFunc(ranges, held.Overlaps) }
-	for key, e := range l.entries {
+	for key, e := range t.entries {
 		if e.assigned && slices.ContainsFunc(e.held, overlaps) && key != self {
 			others = append(others, key)
 		}
@@ -145,16 +145,16 @@ func (l *ledger) overlapping(self nodeKey, ranges []netip.Prefix) []nodeKey {
 }
 
 // release frees what a Node that is gone held.
-func (l *ledger) release(key nodeKey) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e, known := l.entries[key]
+func (t *tracker) release(key nodeKey) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e, known := t.entries[key]
 	if !known {
 		return
 	}
-	delete(l.entries, key)
-	l.count(e.held, -1)
-	for _, p := range l.pools {
+	delete(t.entries, key)
+	t.count(e.held, -1)
+	for _, p := range t.pools {
 		if slices.ContainsFunc(e.held, p.whole.Overlaps) {
 			releases.WithLabelValues(p.whole.String()).Inc()
 		}

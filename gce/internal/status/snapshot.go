@@ -17,8 +17,8 @@ import (
 	"github.com/gcelb/gcelb/internal/admin"
 )
 
-// surroundings is what all traces share, and none changes.
-type surroundings struct {
+// snapshot is the cluster and its cloud as they were read. All traces share it, and none changes it.
+type snapshot struct {
 	plan.Input
 	admin.StatusOptions
 	Cluster *l4.Cluster
@@ -32,40 +32,40 @@ type surroundings struct {
 	nodes     map[resource.VM]*v1.Node
 }
 
-func readSurroundings(
+func readSnapshot(
 	ctx context.Context, s *session.Session, services []*v1.Service, negs map[admin.Name]*session.NEGPreview,
 	options admin.StatusOptions,
-) (*surroundings, error) {
-	w := &surroundings{
+) (*snapshot, error) {
+	sn := &snapshot{
 		Input: s.Engine.Snapshot(), StatusOptions: options, Cluster: &s.Cluster, client: s.Client,
 		instances: map[resource.VM]*computev1.Instance{}, nodes: map[resource.VM]*v1.Node{},
 	}
 	for _, node := range s.Nodes {
 		candidates, _ := s.Locator.Candidates(node) // A Node that cannot have a VM here is no backend.
 		for _, vm := range candidates {
-			w.nodes[vm] = node
+			sn.nodes[vm] = node
 		}
 	}
-	if err := w.readFirewalls(ctx); err != nil {
+	if err := sn.readFirewalls(ctx); err != nil {
 		return nil, err
 	}
-	return w, w.readInstances(ctx, services, negs)
+	return sn, sn.readInstances(ctx, services, negs)
 }
 
 // readFirewalls lists them itself where the controller does not, and may then lack the permission.
-func (w *surroundings) readFirewalls(ctx context.Context) (err error) {
-	all := slices.Collect(w.State.OfKind(resource.Firewall))
-	if !w.Cluster.ManageFirewalls {
-		all, err = w.client.List(ctx, w.Cluster.Collection(resource.Firewall, ""), "")
+func (sn *snapshot) readFirewalls(ctx context.Context) (err error) {
+	all := slices.Collect(sn.State.OfKind(resource.Firewall))
+	if !sn.Cluster.ManageFirewalls {
+		all, err = sn.client.List(ctx, sn.Cluster.Collection(resource.Firewall, ""), "")
 	}
-	w.firewalls = firewall.InForce(all, w.Cluster.Network)
-	if w.firewallsHidden = compute.IsForbidden(err); w.firewallsHidden {
+	sn.firewalls = firewall.InForce(all, sn.Cluster.Network)
+	if sn.firewallsHidden = compute.IsForbidden(err); sn.firewallsHidden {
 		return nil
 	}
 	return err
 }
 
-func (w *surroundings) readInstances(ctx context.Context, services []*v1.Service, negs map[admin.Name]*session.NEGPreview) error {
+func (sn *snapshot) readInstances(ctx context.Context, services []*v1.Service, negs map[admin.Name]*session.NEGPreview) error {
 	zones := sets.New[string]()
 	for _, p := range negs {
 		for _, group := range p.Model.Groups {
@@ -73,28 +73,28 @@ func (w *surroundings) readInstances(ctx context.Context, services []*v1.Service
 		}
 	}
 	for _, service := range services {
-		for _, rule := range session.ForwardingRules(w.State, service) {
-			if backend := w.State.Get(rule.Target()); backend != nil {
-				for vm := range l4.BackendVMs(w.State, backend) {
+		for _, rule := range session.ForwardingRules(sn.State, service) {
+			if backend := sn.State.Get(rule.Target()); backend != nil {
+				for vm := range l4.BackendVMs(sn.State, backend) {
 					zones.Insert(vm.Zone)
 				}
 			}
 		}
 	}
 	for zone := range zones {
-		instances, err := w.client.InstanceStates(ctx, w.Cluster.Project, zone)
+		instances, err := sn.client.InstanceStates(ctx, sn.Cluster.Project, zone)
 		if err != nil {
 			return err
 		}
 		for _, instance := range instances {
-			w.instances[resource.VM{Zone: zone, Name: instance.Name}] = instance
+			sn.instances[resource.VM{Zone: zone, Name: instance.Name}] = instance
 		}
 	}
 	return nil
 }
 
-// machine is what is known of a VM that is a backend.
-type machine struct {
+// vmInfo is what is known of a VM that is a backend.
+type vmInfo struct {
 	vm              resource.VM
 	exists, running bool
 	// identities are its network tags and service accounts.
@@ -103,8 +103,8 @@ type machine struct {
 	node *v1.Node
 }
 
-func (w *surroundings) machine(vm resource.VM) machine {
-	m, instance := machine{vm: vm, node: w.nodes[vm]}, w.instances[vm]
+func (sn *snapshot) vmInfo(vm resource.VM) vmInfo {
+	m, instance := vmInfo{vm: vm, node: sn.nodes[vm]}, sn.instances[vm]
 	if instance == nil {
 		return m
 	}
@@ -118,7 +118,7 @@ func (w *surroundings) machine(vm resource.VM) machine {
 	return m
 }
 
-func (m machine) nodeName() string {
+func (m vmInfo) nodeName() string {
 	if m.node == nil {
 		return ""
 	}
