@@ -231,7 +231,6 @@ func (w watched) openEveryPort() {
 
 func TestDisabledFirewallManagementMakesNoFirewallCall(t *testing.T) {
 	watch(t, proof.Options{Conf: noFirewallManagement, Flags: withDenyRules, NoNodes: true}, func(w watched) {
-		w.Waive(proof.NoWider) // The checker expects the deny rules that the flag asks for.
 		w.openEveryPort()
 		w.Register(w.AddVM("a1", gcesim.Instance{Tags: []string{}}))
 		w.Create("web")

@@ -74,7 +74,7 @@ func TestRegionalGroupThatIsNoBackendCostsNoRead(t *testing.T) {
 
 func TestVMThatReplacesOneOfARegionalGroupHoldsUpNoOther(t *testing.T) {
 	watch(t, proof.Options{}, func(w watched) {
-		w.Waive(proof.MatchesSpec, proof.PublishedReady) // The checker expects every node to be a backend.
+		w.Waive(proof.MembersMatch) // The checker expects every node to be a backend.
 		w.balanceAPIServer(w.setServers("a1"))
 		w.serving(ct.Internal, ct.Classic)
 		w.wantWarned("web", "NodesSkipped", "demo-node-a1", "regional instance group servers")
@@ -105,7 +105,6 @@ func TestVMOfAGroupThatWeMayNotSeeHoldsUpNoOther(t *testing.T) {
 		w.wantBackends(sixNodes)
 	})
 	watchCase(t, "classic", proof.Options{}, func(w watched) {
-		w.Waive(proof.MatchesSpec, proof.PublishedReady) // The checker expects every node to be a backend.
 		hideGroup(w)
 		w.Create("web", ct.Internal, ct.Classic)
 		w.awaitReady("web")
@@ -122,7 +121,6 @@ func TestNewControlPlaneNodeIsLeftForTheInstallersGroup(t *testing.T) {
 	const conf = "node-tags = demo-node\nexternal-instance-groups-prefix = demo"
 	controlPlane := func(node *v1.Node) { node.Labels["node-role.kubernetes.io/control-plane"] = "" }
 	watch(t, proof.Options{NoNodes: true, Conf: conf}, func(w watched) {
-		w.Waive(proof.MatchesSpec, proof.PublishedReady) // The checker expects every node to be a backend at once.
 		w.AddNode("a-first", "a-worker")
 		w.balanceAPIServer(w.makeGroupByHand("demo-masters", "demo-node-a-first"))
 		w.serving(ct.Internal)

@@ -46,7 +46,6 @@ func TestL7RuleAdmitsExactlyTheNodePortsThatAskForIt(t *testing.T) {
 		w.Foreign("global/firewalls", `{"name": "k8s-fw-l7--`+ct.ClusterID+`", "network": "global/networks/demo-network",
 			"sourceRanges": ["35.191.0.0/16"], "targetTags": ["demo-node"], "allowed": [{"IPProtocol": "tcp"}]}`)
 		w.forbidOpenFirewalls(true)
-		w.Waive(proof.NothingLeft) // The checker would blame the controller for another's finalizer.
 
 		w.Create("silent", proxied(31000), ct.Without(l7Annotation))
 		w.Create("unwilling", proxied(31001), ct.Annotation(l7Annotation, "false"))

@@ -23,7 +23,7 @@ func usesNEGs(state gcesim.State) bool {
 
 // addManyNodes adds so many nodes that only some can be backends, and returns their short names.
 func (w watched) addManyNodes(count int) []string {
-	w.Waive(proof.MatchesSpec, proof.NodesAddedFirst) // The checker expects every node to be a backend.
+	w.Waive(proof.MembersMatch, proof.NodesAddedFirst) // The checker expects every node to be a backend.
 	names := proof.NodeNames(count)
 	w.AddNode(names...)
 	return names

@@ -64,7 +64,7 @@ func TestLegacyNetwork(t *testing.T) {
 	}
 	watch(t, proof.Options{NoNeighbours: true, Sim: legacyMode}, func(w watched) {
 		// The checker expects the annotations to be followed, and the address to be reserved in a subnet.
-		w.Waive(proof.MatchesSpec, proof.AddressHeld, proof.NoWider, proof.ReadyIsTrue)
+		w.Waive(proof.MatchesSpec, proof.AddressHeld)
 		lb := w.serving(ct.Internal, ct.Annotation(subnetAnnotation, "other"), ct.Annotation(globalAccessAnnotation, "true"))
 		w.wantWarned("web", "ILBOptionsIgnored", "legacy network")
 		w.wantRules("INTERNAL TCP 80")

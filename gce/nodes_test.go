@@ -165,7 +165,7 @@ func TestInstallersGroupsAreUsedAndNeverWritten(t *testing.T) {
 		w.balanceAPIServer(w.makeGroupByHand("demo-masters", "demo-node-a-master", "demo-node-a-bootstrap"))
 		w.makeGroupByHand("demo-mixed", "demo-node-a-worker", "database")
 
-		w.Waive(proof.MatchesSpec) // The checker expects only nodes to be backends.
+		w.Waive(proof.MembersMatch) // The checker expects only nodes to be backends.
 		w.serving(ct.Internal)
 		w.wantNoWarning()
 		wantSameItems(w.T, "groups", groupSummaries(w.Ours()), "a/"+clusterGroupName+" a-worker")
@@ -183,7 +183,7 @@ func TestSkipIGsManagementUsesTheGroupsAsTheyAre(t *testing.T) {
 		w.AddNode("a3")
 		w.makeGroupByHand(clusterGroupName, "demo-node-a1")
 		w.makeGroupByHand(clusterGroupName+"-1", "demo-node-a2")
-		w.Waive(proof.MatchesSpec) // The checker expects every node to be a backend.
+		w.Waive(proof.MembersMatch) // The checker expects every node to be a backend.
 		w.serving(ct.Internal)
 		w.wantBackends("a1 a2")
 		w.remove("web")

@@ -25,7 +25,7 @@ func watchWithoutFirewallRights(t *testing.T, setFlags func(*flags.LoadBalancers
 	watch(t, proof.Options{Sim: onSharedVPC, Flags: setFlags}, func(w watched) {
 		w.Sim.Deny(sharedHostProject, "compute.firewalls.create", "compute.firewalls.update", "compute.firewalls.delete")
 		// Here the address is forwarded and published without waiting for the administrator.
-		w.Waive(proof.PublishedReady, proof.NoWider)
+		w.Waive(proof.PublishedReady)
 		w.forbidOpenFirewalls(true)
 		w.Start()
 		test(w)

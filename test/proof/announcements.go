@@ -1,7 +1,9 @@
 package proof
 
 import (
+	"cmp"
 	"net/netip"
+	"path"
 	"slices"
 	"strings"
 
@@ -12,6 +14,9 @@ import (
 
 // maxRules is the most forwarding rules that a load balancer has for one protocol and address.
 const maxRules = 4
+
+// defaultSubnet is the one that gce.conf names.
+const defaultSubnet = "demo-subnet"
 
 // announced records an event. An announcement excuses a gap, so it has to have one of the documented causes.
 func (c *checker) announced(event *v1.Event) {
@@ -29,12 +34,12 @@ func (c *checker) announced(event *v1.Event) {
 		justified = namesField && c.mayInterrupt(s) || strings.Contains(event.Message, "metadata.uid") && c.hasPredecessor(s) ||
 			c.wasRefusedInPlace(s)
 	case "AddressChanging":
-		justified = s.mayMove()
+		justified = s.mayMove() && c.isOnUnfitAddress(s)
 	case "AddressLost":
 		// A controller that starts after an announced move has released the address cannot tell the two causes apart.
-		justified = (c.tampered || s.mayMove()) && c.lostAnAddress(s)
+		justified = (c.tampered(s) || s.mayMove()) && c.lostAnAddress(s)
 	}
-	if !justified && !c.raced {
+	if !justified && !c.raced(s) {
 		c.failf(OnlyUnavoidable, "%s was told %s: %s", s.latest.Name, event.Reason, event.Message)
 	}
 }
@@ -74,9 +79,38 @@ func (s *subject) mayMove() bool {
 	})
 }
 
+// isOnUnfitAddress reports whether some version of s cannot have an address that s was told it is leaving.
+func (c *checker) isOnUnfitAddress(s *subject) bool {
+	return slices.ContainsFunc(s.addressesIn("AddressChanging"), func(ip netip.Addr) bool {
+		return slices.ContainsFunc(s.versions, func(v wish) bool { return !c.cloud.fits(v, ip) })
+	})
+}
+
+// fits reports whether ip is held, and is of the scheme, name, tier and subnet that v asks for.
+func (c cloud) fits(v wish, ip netip.Addr) bool {
+	reservation := cmp.Or(c.reservation(ip), &compute.Address{})
+	rule := cmp.Or(find(c.ForwardingRules, func(r *compute.ForwardingRule) bool { return ipOfRule(r) == ip }), &compute.ForwardingRule{})
+	if !c.holds(ip) || c.schemeOf(ip) != v.scheme() || !slices.Contains([]string{"", ip.String(), reservation.Name}, v.namedAddress()) {
+		return false
+	}
+	if v.scheme() == external {
+		return strings.EqualFold(cmp.Or(reservation.NetworkTier, rule.NetworkTier), cmp.Or(v.Annotations[TierKey], "Premium"))
+	}
+	subnet := cmp.Or(v.Annotations[SubnetKey], v.Annotations[GKESubnetKey])
+	return subnet == "" && v.namedAddress() != "" ||
+		path.Base(cmp.Or(reservation.Subnetwork, rule.Subnetwork)) == cmp.Or(subnet, defaultSubnet)
+}
+
+// mayRecreate reports whether s has asked for its rules to be replaced, and may have some that differ from new ones.
+func (c *checker) mayRecreate(s *subject) bool {
+	asked := slices.ContainsFunc(s.versions, func(w wish) bool { return w.Annotations[PortChangeKey] == "recreate" })
+	return asked && (!s.hasRested || s.changed(func(old, next wish) bool {
+		return !slices.Equal(old.ports(), next.ports()) || differIn(old, next, PortChangeKey, BackendKey)
+	}))
+}
+
 func (c *checker) mayInterrupt(s *subject) bool {
-	recreates := slices.ContainsFunc(s.versions, func(w wish) bool { return w.Annotations[PortChangeKey] == "recreate" })
-	return recreates || c.sharesAddress(s) || s.changed(func(old, next wish) bool {
+	return c.mayRecreate(s) || c.sharesAddress(s) || s.changed(func(old, next wish) bool {
 		stays := func(p port) bool { return next.speaks(p.protocol) }
 		otherProtocol := !slices.ContainsFunc(old.ports(), stays) || !all(old.ports(), stays) && c.lacksProtocols(s, next)
 		leavesShared := old.Annotations[ShareKey] != "" && (differIn(old, next, ShareKey, BackendKey, IntervalKey) ||

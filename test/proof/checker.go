@@ -27,6 +27,7 @@ const (
 	PortsServed     Promise = "ports that stay are served"
 	NodesAddedFirst Promise = "nodes are added before others are removed"
 	NoWider         Promise = "nothing is more open than the Service allows"
+	DenyRuleKept    Promise = "an external address has the deny rule that the flag asks for"
 	OnlyHeldOpen    Promise = "only what is held is opened"
 	HolderWins      Promise = "nobody joins another namespace's address without consent"
 	AsIfAlone       Promise = "without consent, another namespace changes nothing of a Service"
@@ -41,9 +42,10 @@ const (
 
 // These hold at rest.
 const (
-	MatchesSpec Promise = "the cloud matches the spec"
-	Steady      Promise = "another pass writes nothing"
-	NothingLeft Promise = "nothing is left over"
+	MatchesSpec  Promise = "the cloud matches the spec"
+	MembersMatch Promise = "the backends are the nodes that the Service selects"
+	Steady       Promise = "another pass writes nothing"
+	NothingLeft  Promise = "nothing is left over"
 )
 
 // Violation is a broken promise.
@@ -73,12 +75,10 @@ type checker struct {
 	foreign  sets.Set[gcesim.Key]
 	subjects []*subject
 	// nodeSets are the sets of nodes that the cluster has had since it was at rest. The last is the present one.
-	nodeSets   []nodeSet
-	exclusions exclusions
-	negs       negHistory
-	// tampered is set from a change at the console until rest. raced is set if that came while the
-	// controller was writing, so that it could not have known.
-	tampered, raced bool
+	nodeSets      []nodeSet
+	exclusions    exclusions
+	negs          negHistory
+	consoleWrites []consoleWrite
 	// shielding is set while only intruders are changed.
 	shielding bool
 
@@ -164,7 +164,7 @@ func (c *checker) begin(state gcesim.State) {
 func (c *checker) cameToRest() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.nodeSets, c.tampered, c.raced = c.nodeSets[len(c.nodeSets)-1:], false, false
+	c.nodeSets, c.consoleWrites = c.nodeSets[len(c.nodeSets)-1:], nil
 	c.reconfigured, c.restedAt = false, time.Now()
 	c.exclusions.forget(c.nodes())
 	c.forgetNEGWishes()
@@ -268,8 +268,8 @@ func (c *checker) checkStatus(s *subject) {
 			continue
 		}
 		// While its rule is missing, the controller cannot show an address that someone else has released.
-		replaced := published[family].IsValid() || !c.tampered
-		if s.keeps(old) && replaced && !c.raced {
+		replaced := published[family].IsValid() || !c.tampered(s)
+		if s.keeps(old) && replaced && !c.raced(s) {
 			c.failf(AddressHeld, "the status of %s went from %s to %v unannounced", s.latest.Name, old.ip, published)
 		}
 		if replaced || !s.keeps(old) {
@@ -284,7 +284,7 @@ func (c *checker) checkStatus(s *subject) {
 		served := func(w wish) bool {
 			return all(w.flows(ip), func(f flow) bool { return slices.Contains([]string{"", noVM}, c.cloud.obstacle(s.name, f)) })
 		}
-		if !c.tampered && !slices.ContainsFunc(s.versions, served) {
+		if !c.tampered(s) && !slices.ContainsFunc(s.versions, served) {
 			c.failf(PublishedReady, "%s shows %s", s.latest.Name, ip)
 		}
 	}
@@ -297,10 +297,19 @@ func (s *subject) keeps(p promise) bool {
 }
 
 func (s *subject) wasTold(ip netip.Addr, reasons ...string) bool {
-	return slices.ContainsFunc(s.events, func(event *v1.Event) bool {
-		words := strings.FieldsFunc(event.Message, func(r rune) bool { return r == ' ' || r == ',' })
-		return slices.Contains(reasons, event.Reason) && slices.Contains(words, ip.String())
-	})
+	return slices.Contains(s.addressesIn(reasons...), ip)
+}
+
+// addressesIn returns the addresses that are named in the events of some reasons.
+func (s *subject) addressesIn(reasons ...string) (named []netip.Addr) {
+	for _, event := range filter(s.events, func(event *v1.Event) bool { return slices.Contains(reasons, event.Reason) }) {
+		for word := range strings.FieldsFuncSeq(event.Message, func(r rune) bool { return r == ' ' || r == ',' }) {
+			if ip, err := netip.ParseAddr(word); err == nil {
+				named = append(named, ip)
+			}
+		}
+	}
+	return named
 }
 
 func (w wish) flows(ip netip.Addr) []flow {
@@ -311,23 +320,6 @@ func (w wish) flows(ip netip.Addr) []flow {
 		}
 	}
 	return flows
-}
-
-func (c *checker) consoleWrote(call gcesim.Call, state gcesim.State, racing bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.cloud = cloud{state}
-	c.noteNEGWishes()
-	// VMs come and go, and a recording is loaded without a resource's name.
-	if call.Resource.Kind != gcesim.Instances && call.Resource.Name != "" {
-		c.tampered, c.raced = true, c.raced || racing
-	}
-}
-
-func (c *checker) isTampered() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.tampered
 }
 
 func (c *checker) isForeign(key gcesim.Key) bool {

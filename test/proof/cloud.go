@@ -79,6 +79,9 @@ func (c cloud) schemeOf(ip netip.Addr) string {
 			return internal
 		}
 	}
+	if ip.IsPrivate() { // A legacy network has no subnets.
+		return internal
+	}
 	return external
 }
 

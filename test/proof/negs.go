@@ -286,7 +286,7 @@ func (c *checker) checkEndpoints(w write) {
 			}
 		}
 	}
-	if !c.isStandalone(before) || c.tampered {
+	if !c.isStandalone(before) || c.sharedTampered() {
 		return
 	}
 	for e := range endpointsIn(before).Difference(endpointsIn(after)).Intersection(c.negs.steady[link]) {
@@ -296,7 +296,7 @@ func (c *checker) checkEndpoints(w write) {
 
 // checkNEGStatus judges a new status annotation. A group may have gone a moment ago, before the controller could know.
 func (c *checker) checkNEGStatus(before, after wish) {
-	if before.Annotations[NEGStatusKey] == after.Annotations[NEGStatusKey] || c.tampered {
+	if before.Annotations[NEGStatusKey] == after.Annotations[NEGStatusKey] || c.sharedTampered() {
 		return
 	}
 	status := after.negStatus()

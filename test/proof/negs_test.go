@@ -113,7 +113,6 @@ func TestNEGsNeedTheFlag(t *testing.T) {
 		}
 
 		w.Sim.ResetCalls()
-		w.Waive(NothingLeft) // Taking the flag away deletes nothing.
 		w.RestartWith(func(f *flags.LoadBalancers) { f.ServeNEGs = false })
 		w.Resync()
 		w.wantNoWrites()
@@ -173,7 +172,6 @@ func TestNEGsOfIngressGCEAreAdoptedWithNoWrite(t *testing.T) {
 func TestNEGsOfAnIngressAreLeftAlone(t *testing.T) {
 	Run(t, withNEGs(), func(_ *testing.T, w *World) {
 		const name = "k8s1-01234567-default-shop-80-0123abcd"
-		w.Waive(MatchesSpec, NothingLeft) // The checker knows no Ingress.
 		w.Create("shop", Exposed(80), ct.Annotation(NEGKey, `{"ingress": true}`),
 			ct.Annotation(NEGStatusKey, `{"network_endpoint_groups":{"80":"`+name+`"},"zones":["us-central1-a"]}`))
 		w.ingressGCEMade(name, ClusterUID)

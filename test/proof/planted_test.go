@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gcelb/gcelb/flags"
 	ct "github.com/gcelb/gcelb/test/cloudtest"
 )
 
@@ -48,6 +49,11 @@ func (c culprit) removeNode() {
 
 func (c culprit) announce(reason, message string) {
 	c.checker.announced(&v1.Event{InvolvedObject: v1.ObjectReference{UID: c.Service("web").UID}, Reason: reason, Message: message})
+}
+
+func (c culprit) announceMove(edit ct.Edit) {
+	c.Edit("web", edit)
+	c.announce("AddressChanging", ct.IP(c.Service("web"))+" goes")
 }
 
 // joinWeb creates a Service that names the address of "web", and gives it a firewall rule or a forwarding rule there.
@@ -158,7 +164,26 @@ func plantsAfterAWrite() []plant {
 			c.Edit("web", ct.UDP(80))
 			c.announce("TrafficInterrupted", "something changed")
 		}},
-		{"announcing a move for a change of policy", OnlyUnavoidable, func(c culprit) { c.Edit("web", ct.Local); c.announce("AddressChanging", "") }},
+		{"announcing a gap for new sources under recreate", OnlyUnavoidable, func(c culprit) {
+			c.Edit("web", ct.Annotation(PortChangeKey, "recreate"))
+			c.Settle()
+			c.Edit("web", ct.Sources())
+			c.announce("TrafficInterrupted", "spec.loadBalancerSourceRanges changed")
+		}},
+		{"announcing a move for a change of policy", OnlyUnavoidable, func(c culprit) { c.announceMove(ct.Local) }},
+		{"announcing a move to the present tier", OnlyUnavoidable, func(c culprit) { c.announceMove(ct.Annotation(TierKey, "Premium")) }},
+		{"announcing a move to the present address", OnlyUnavoidable, func(c culprit) { c.announceMove(named(ct.IP(c.Service("web")))) }},
+		{"deleting the rule while another Service is tampered with", PortsServed, func(c culprit) {
+			other := c.Create("other")
+			c.Console(http.MethodPost, "global/httpHealthChecks", `{"name": "`+other+`"}`)
+			c.deleteRule()
+		}},
+		{"deleting the deny rule", DenyRuleKept, func(c culprit) {
+			c.RestartWith(func(f *flags.LoadBalancers) { f.DenyFirewalls = true })
+			c.Settle()
+			c.Stop()
+			c.do(c.api.Firewalls.Delete(project, "k8s-fw-"+c.lb+"-deny"))
+		}},
 	}
 }
 
@@ -171,7 +196,7 @@ func plantsAtRest() []plant {
 		{"ignoring the affinity", MatchesSpec, ignore(ct.ClientIP)},
 		{"ignoring the scheme", MatchesSpec, ignore(ct.Internal)},
 		{"ignoring the kind of backend", MatchesSpec, ignore(ct.NEG)},
-		{"ignoring a new node", MatchesSpec, func(c culprit) { c.AddNode("a3"); c.Settle() }},
+		{"ignoring a new node", MembersMatch, func(c culprit) { c.AddNode("a3"); c.Settle() }},
 		{"leaving open what a refused edit drops", MatchesSpec, func(c culprit) {
 			c.Edit("web", ct.Annotation(MistakeKey, "yes"))
 			c.Start()
@@ -200,7 +225,7 @@ func plantsAtRest() []plant {
 		}},
 		{"keeping the finalizer", NothingLeft, func(c culprit) {
 			c.Start()
-			c.Edit("web", func(s *v1.Service) { s.Finalizers = append(s.Finalizers, "example.com/stuck") })
+			c.Edit("web", func(s *v1.Service) { s.Finalizers = append(s.Finalizers, "gcelb.io/stuck") })
 			c.Delete("web")
 			c.Settle()
 		}},

@@ -24,7 +24,7 @@ func (c *checker) checkCondition(s *subject, before metav1.Condition) {
 	if now.Reason == before.Reason {
 		return
 	}
-	if s.reasons = append(s.reasons, now.Reason); c.tampered {
+	if s.reasons = append(s.reasons, now.Reason); c.tampered(s) {
 		return
 	}
 	switch now.Reason {
@@ -90,7 +90,7 @@ func (c *checker) mayBeReshaped(s *subject) bool {
 // checkNotReadyMeanwhile sees that no write opens or closes a Service to its clients while it says Ready.
 func (c *checker) checkNotReadyMeanwhile(w write) {
 	s := c.ownerOf(w.Resource.Name)
-	if s == nil || s.gone || c.tampered || conditionOf(s.latest.Service).Status != metav1.ConditionTrue {
+	if s == nil || s.gone || c.tampered(s) || conditionOf(s.latest.Service).Status != metav1.ConditionTrue {
 		return
 	}
 	isOpen := func(state cloud, f flow) bool {

@@ -38,7 +38,7 @@ func (c *checker) unmet() []Violation {
 			a.turnedAway(s)
 		case s.latest.balanced():
 			a.balanced(s)
-		case !s.gone && (len(s.latest.Finalizers) > 0 || conditionOf(s.latest.Service).Type != ""):
+		case !s.gone && (slices.ContainsFunc(s.latest.Finalizers, isOurFinalizer) || conditionOf(s.latest.Service).Type != ""):
 			a.addf(NothingLeft, "%s keeps finalizers %v and status %s", s.latest.Name, s.latest.Finalizers, statusText(s.latest.Service))
 		}
 	}
@@ -51,6 +51,10 @@ func (c *checker) unmet() []Violation {
 		}
 	}
 	return a.found
+}
+
+func isOurFinalizer(name string) bool {
+	return strings.HasPrefix(name, "gcelb.io/") || strings.HasPrefix(name, "gke.networking.io/") || name == "service.kubernetes.io/load-balancer-cleanup"
 }
 
 func (a *audit) addf(promise Promise, format string, args ...any) {
@@ -72,7 +76,7 @@ func (a *audit) frozen(s *subject) {
 		a.closedWhileRefused(s)
 	}
 	for _, rule := range a.cloud.rulesOf(s.name) {
-		if b := a.cloud.backendOf(rule); !s.latest.paused() && !a.tampered && len(s.versions) == 1 {
+		if b := a.cloud.backendOf(rule); !s.latest.paused() && !a.tampered(s) && len(s.versions) == 1 {
 			a.members(s.latest, rule, b)
 		}
 		if !s.latest.paused() && s.latest.namesPolicy() && rule.LoadBalancingScheme == external {
@@ -192,7 +196,7 @@ func mentionsPort(message string, number int) bool {
 
 func (a *audit) members(w wish, rule *compute.ForwardingRule, b backend) {
 	if wanted := w.selected(a.nodes()); wanted.Len() > 0 && !wanted.Equal(b.members) {
-		a.addf(MatchesSpec, "%s leads to %v, not %v", rule.Name, sets.List(b.members), sets.List(wanted))
+		a.addf(MembersMatch, "%s leads to %v, not %v", rule.Name, sets.List(b.members), sets.List(wanted))
 	}
 	for _, group := range b.groups {
 		if len(a.cloud.membersOf(group)) == 0 {
@@ -244,7 +248,7 @@ func (a *audit) firewalls(s *subject, ip netip.Addr) {
 		return ipOfRule(rule) == ip && check != "" && a.ownerOf(check) == nil
 	})
 	if a.denyFirewalls && w.scheme() == external && !a.cloud.denies(s.name, ip) {
-		a.addf(MatchesSpec, "%s of %s has no deny rule", ip, w.Name)
+		a.addf(DenyRuleKept, "%s of %s has no deny rule", ip, w.Name)
 	}
 	for _, f := range a.cloud.Firewalls {
 		owner := a.ownerOf(f.Name)

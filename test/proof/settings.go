@@ -46,7 +46,7 @@ func (c cloud) policyFor(name string, f flow) string {
 // policy. To go without one, the same version has to admit the flow: source ranges and a policy can replace each other.
 func (c *checker) checkPolicyFirst(w write) {
 	s := c.ownerOf(w.Resource.Name)
-	if s == nil || c.tampered || !slices.ContainsFunc(s.versions, wish.namesPolicy) {
+	if s == nil || c.tampered(s) || !slices.ContainsFunc(s.versions, wish.namesPolicy) {
 		return
 	}
 	allowed := func(f flow, policy string) bool {

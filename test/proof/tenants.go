@@ -28,7 +28,7 @@ func allows(f *compute.Firewall, p port) bool {
 // What stays in that rule was there before, if only by someone's hand.
 func (c *checker) narrowsRefused(w write, f *compute.Firewall) bool {
 	s, old := c.ownerOf(f.Name), w.before.firewall(f.SelfLink)
-	return s != nil && len(s.refused) > 0 && old != nil && c.tampered &&
+	return s != nil && len(s.refused) > 0 && old != nil && c.tampered(s) &&
 		within(f.SourceRanges, old.SourceRanges) && slices.Equal(f.DestinationRanges, old.DestinationRanges) &&
 		admitsOnly(f, func(p port) bool { return allows(old, p) })
 }
@@ -36,7 +36,7 @@ func (c *checker) narrowsRefused(w write, f *compute.Firewall) bool {
 // checkOnlyHeldOpens sees that clients are admitted only to an address that is held, and to no other Service's port.
 func (c *checker) checkOnlyHeldOpens(w write) {
 	f, s := w.after.firewall(w.Resource.URL()), c.ownerOf(w.Resource.Name)
-	if f == nil || s == nil || !isClientFirewall(f) || len(f.DestinationRanges) != 1 || c.tampered {
+	if f == nil || s == nil || !isClientFirewall(f) || len(f.DestinationRanges) != 1 || c.tampered(s) {
 		return
 	}
 	ip, old := prefixOf(f.DestinationRanges[0]).Addr(), w.before.firewall(f.SelfLink)

@@ -269,7 +269,7 @@ func pollFakeClock(step time.Duration, done func() bool) bool {
 // Settle lets time pass until the cloud is what the Services ask for, and holds nothing else of
 // ours. It is a violation if that never comes.
 func (w *World) Settle() {
-	if w.checker.isTampered() {
+	if w.checker.anyTampered() {
 		time.Sleep(w.options.ResyncPeriod) // Some drift is harmless, and so would not hold up rest.
 	}
 	if pollFakeClock(quietTime/2, func() bool { return w.quiet() && all(w.checker.unmet(), w.isWaived) }) {

@@ -35,9 +35,6 @@ func (c *checker) controllerWrote(call gcesim.Call, state gcesim.State) {
 	c.checkOpenness(w)
 	c.checkShieldedWrite(w)
 	c.checkEndpoints(w)
-	if c.raced {
-		return
-	}
 	c.checkOnlyHeldOpens(w)
 	c.checkConsent(w)
 	c.checkPolicyFirst(w)
@@ -45,7 +42,7 @@ func (c *checker) controllerWrote(call gcesim.Call, state gcesim.State) {
 	c.checkNotReadyMeanwhile(w)
 	for _, s := range c.subjects {
 		for _, promised := range s.promised {
-			if s.keeps(promised) {
+			if s.keeps(promised) && !c.raced(s) {
 				c.checkAddress(w, s, promised.ip)
 				c.checkPorts(w, s, promised.ip)
 				c.checkNodeOrder(w, s, promised.ip)
@@ -67,7 +64,7 @@ func (c *checker) checkPorts(w write, s *subject, ip netip.Addr) {
 		}
 		switch obstacle := w.after.obstacle(s.name, f); {
 		case obstacle == "" || w.before.obstacle(s.name, f) != "":
-		case obstacle == noVM && (s.wasPaused || c.tampered):
+		case obstacle == noVM && (s.wasPaused || c.tampered(s)):
 		// GCE forwards even if every probe fails, and the backend is being made ready for the new address.
 		case obstacle == noProbes && s.mayMove():
 		case w.Method == "forwardingRules.delete" && s.wasTold(ip, "TrafficInterrupted"):
@@ -87,7 +84,7 @@ func (s *subject) alwaysWanted(f flow) bool {
 
 // checkNodeOrder lets a VM leave a backend only when the backend has all of some set of nodes that lacks the VM.
 func (c *checker) checkNodeOrder(w write, s *subject, ip netip.Addr) {
-	if s.wasPaused || c.tampered {
+	if s.wasPaused || c.tampered(s) {
 		return
 	}
 	for _, rule := range filter(w.after.rulesOf(s.name), func(rule *compute.ForwardingRule) bool { return ipOfRule(rule) == ip }) {
@@ -135,7 +132,7 @@ func (c *checker) checkOpenness(w write) {
 		c.failf(NoWider, "%s admits %v to %v on %v", w, f.SourceRanges, f.DestinationRanges, f.TargetTags)
 	}
 	s := c.ownerOf(w.Resource.Name)
-	if s == nil || c.raced {
+	if s == nil {
 		return
 	}
 	for _, rule := range w.after.rulesOf(s.name) {
@@ -146,8 +143,9 @@ func (c *checker) checkOpenness(w write) {
 			c.failf(NoWider, "%s made an %s rule on %s", w, rule.LoadBalancingScheme, ip)
 		case rule.AllowGlobalAccess && (old == nil || !old.AllowGlobalAccess) && !slices.ContainsFunc(s.versions, wish.globalAccess):
 			c.failf(NoWider, "%s gave global access", w)
-		case c.denyFirewalls && !c.tampered && rule.LoadBalancingScheme == external && !w.after.denies(s.name, ip) && (old == nil || w.before.denies(s.name, ip)):
-			c.failf(NoWider, "%s left %s without its deny rule", w, ip)
+		case c.denyFirewalls && !c.tampered(s) && rule.LoadBalancingScheme == external &&
+			!w.after.denies(s.name, ip) && (old == nil || w.before.denies(s.name, ip)):
+			c.failf(DenyRuleKept, "%s left %s without its deny rule", w, ip)
 		}
 	}
 }
