@@ -32,7 +32,7 @@ func (s *serviceSync) raiseEvents(result reconcile.Result, backendsChanged bool)
 	}
 	if result.Err != nil && diag.CodeOf(result.Err) != diag.FirewallChangeRequired {
 		code := diag.Code("SyncLoadBalancerFailed")
-		if backendsChanged && !s.edited && result.Retry {
+		if backendsChanged && !s.edited && result.RetryErr != nil {
 			code = "UpdateLoadBalancerFailed"
 		}
 		current = append(current, diag.Warningf(code, "Error syncing load balancer: %s", diag.FromError(result.Err)))

@@ -67,13 +67,10 @@ func (c *Controller) reportFirewall(
 	*last = firewallReport{warnings, result.Err != nil}
 	l7Failing.Set(gauge(c.reported.l7.failing || c.reported.negs.failing))
 	c.reported.firewalls.Unlock()
-	switch {
-	case result.Retry:
-		return result.Err
-	case result.Err != nil:
+	if result.Err != nil && result.RetryErr == nil {
 		klog.FromContext(ctx).Error(result.Err, "The firewall rule for layer 7 proxies is not in its desired state")
 	}
-	return nil
+	return result.RetryErr
 }
 
 func gauge(on bool) float64 {

@@ -192,8 +192,8 @@ func (s *negSync) loop(ctx context.Context, due <-chan struct{}) {
 		due, again = s.begin(), nil
 		switch result := s.sync(ctx, due); {
 		case ctx.Err() != nil, result.Interrupted:
-		case result.Retry:
-			delay := retries.next(diag.CodeOf(result.Err))
+		case result.RetryErr != nil:
+			delay := retries.next(diag.CodeOf(result.RetryErr))
 			logger.Error(result.Err, "Failed to reconcile the endpoint groups", "retryIn", delay)
 			again = time.After(delay)
 			pause(ctx, min(delay, time.Second)) // A stream of changes to pods would otherwise defeat the back-off.
@@ -235,7 +235,7 @@ func (s *negSync) sync(ctx context.Context, interrupt <-chan struct{}) reconcile
 		return result
 	}
 	if s.patchErr != nil {
-		result.Err, result.Retry = errors.Join(result.Err, s.patchErr), true
+		result.Err, result.RetryErr = errors.Join(result.Err, s.patchErr), errors.Join(result.RetryErr, s.patchErr)
 	}
 	var failure diag.Diagnostic
 	if result.Err != nil {

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -94,7 +95,7 @@ func (c *Controller) syncMembers(ctx context.Context) (time.Duration, error) {
 	if result.Err == nil && result.RecheckAfter == 0 {
 		c.membersInSync = nodes
 	}
-	return result.RecheckAfter, result.Err
+	return result.RecheckAfter, cmp.Or(result.RetryErr, result.Err)
 }
 
 // reportSharedDrift raises one event for a resource that belongs to no single Service.

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -189,11 +190,7 @@ func (s *serviceSync) ensure(ctx context.Context) error {
 		s.wakeBlocked()
 	}
 
-	err := s.recordResult(ctx, result)
-	if result.Retry {
-		return result.Err
-	}
-	return err
+	return cmp.Or(result.RetryErr, s.recordResult(ctx, result))
 }
 
 // enqueueBlockers queues the Services that this one waits for. Once is enough: they retry by themselves.
@@ -285,10 +282,7 @@ func (s *serviceSync) delete(ctx context.Context) (finished bool, err error) {
 		failure := diag.FromError(result.Err)
 		s.raise(diag.Warningf("DeleteLoadBalancerFailed", "Error deleting load balancer: %s", failure))
 		err := s.recordState(ctx, state(failure.Code), "The load balancer cannot be deleted: "+failure.String())
-		if result.Retry {
-			err = result.Err
-		}
-		return false, err
+		return false, cmp.Or(result.RetryErr, err)
 	}
 	if len(result.Changes) > 0 {
 		s.raise(diag.Infof("DeletedLoadBalancer", "Deleted load balancer"))

@@ -95,7 +95,7 @@ func (s *serviceSync) progress(reshaping bool) (state, string) {
 // isPassingFailure reports whether result is no reason to doubt a load balancer that was Ready, so far.
 func (s *serviceSync) isPassingFailure(result reconcile.Result) bool {
 	h := s.history
-	if code := diag.CodeOf(result.Err); result.Ready || !result.Retry || code != diag.CloudError && code != diag.RateLimited {
+	if code := diag.CodeOf(result.Err); result.Ready || result.RetryErr == nil || code != diag.CloudError && code != diag.RateLimited {
 		h.failingSince = time.Time{}
 		return false
 	}

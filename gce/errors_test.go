@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gcelb/gcelb/flags"
 	ct "github.com/gcelb/gcelb/test/cloudtest"
 	"github.com/gcelb/gcelb/test/gcesim"
 	"github.com/gcelb/gcelb/test/proof"
@@ -49,6 +50,34 @@ func TestEachClassOfErrorHasItsReasonAndBackOffInBothForms(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestMistakeInAServiceDoesNotSlowTheRetriesOfItsBackends(t *testing.T) {
+	t.Parallel()
+	// failAfterMistake has every call of method fail from when a node is added.
+	failAfterMistake := func(w watched, method string, mistake ct.Edit) {
+		w.Edit("web", mistake)
+		w.AwaitQuiet()
+		w.Sim.ResetCalls()
+		w.Sabotage(proof.OnEvery(method, gcesim.Fault{Refuse: gcesim.Unavailable()}))
+		w.AddNode("a3")
+		time.Sleep(5 * time.Minute)
+		if pause := longestPauseBetween(w.Sim.Calls(gcesim.Write)); pause == 0 || pause > 45*time.Second {
+			w.Errorf("retries came to be %v apart, want about 30s", pause)
+		}
+	}
+	watchCase(t, "a load balancer", noResync, func(w watched) {
+		w.serving()
+		failAfterMistake(w, "targetPools.addInstance", ct.Annotation(proof.MistakeKey, "yes"))
+		w.AwaitReason("web", "InvalidConfiguration")
+	})
+	withNEGs := noResync
+	withNEGs.Flags = func(f *flags.LoadBalancers) { f.ServeNEGs = true }
+	watchCase(t, "standalone NEGs", withNEGs, func(w watched) {
+		w.Create("web", proof.Exposed(80))
+		w.startAndSettle()
+		failAfterMistake(w, "networkEndpointGroups.attachNetworkEndpoints", ct.Annotation(proof.NEGKey, "{"))
+	})
 }
 
 func longestPauseBetween(calls []gcesim.Call) (longest time.Duration) {

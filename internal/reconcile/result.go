@@ -28,8 +28,9 @@ type Result struct {
 	NoBackends bool
 	// Reshaping is set if steps are known to remain that do more than clean up and follow the nodes.
 	Reshaping bool
-	// Retry is set if a call failed. Otherwise another reconcile is useless until the Service or the cloud changes.
-	Retry bool
+	// RetryErr is the part of Err that a retry may cure, such as a call that failed, and its code sets the back-off.
+	// If it is nil, another reconcile is useless until the Service or the cloud changes.
+	RetryErr error
 	// RecheckAfter is when to reconcile again although nothing failed, or zero.
 	RecheckAfter time.Duration
 	// WaitingFor are Services, as namespace/name, that give up ports of a shared address when next reconciled.

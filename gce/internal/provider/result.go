@@ -19,7 +19,10 @@ const manualChange diag.Code = "LoadBalancerManualChange"
 
 // failed asks for a retry, except in a copy of a live cluster, where the next resync is soon enough.
 func failed(err error) reconcile.Result {
-	return reconcile.Result{Err: err, Retry: diag.CodeOf(err) != diag.ClusterIDInUse}
+	if diag.CodeOf(err) == diag.ClusterIDInUse {
+		return reconcile.Result{Err: err}
+	}
+	return reconcile.Result{Err: err, RetryErr: err}
 }
 
 func resultOf(applied apply.Result, status l4.Status) reconcile.Result {
@@ -33,7 +36,7 @@ func resultOf(applied apply.Result, status l4.Status) reconcile.Result {
 		Err:          errors.Join(p.Refusal, applied.Err, status.Waiting, manual),
 		Ready:        status.Serving && onlyCleanup && manual == nil,
 		Reshaping:    status.Reshaping,
-		Retry:        applied.Err != nil,
+		RetryErr:     applied.Err,
 		RecheckAfter: p.RecheckAfter,
 		Listings:     applied.Listings,
 		WaitingFor:   status.WaitingFor,
