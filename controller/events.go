@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/internal/diag"
 	"github.com/gcelb/gcelb/internal/reconcile"
@@ -66,10 +68,19 @@ func (s *serviceSync) raiseNew(current ...diag.Diagnostic) {
 	s.history.diagnostics = sets.New(current...)
 }
 
-func (s *serviceSync) raise(d diag.Diagnostic) {
-	if eventType, raises := reconcile.EventType(d); raises {
-		s.events.Event(s.service, eventType, string(d.Code), truncate(d.String()))
+func (s *serviceSync) raise(d diag.Diagnostic) { s.raiseOn(s.logger, s.service, d) }
+
+// raiseOn raises the event for d, if there is one. It logs a message that is too long for an event or a condition.
+func (c *Controller) raiseOn(logger klog.Logger, object runtime.Object, d diag.Diagnostic) {
+	eventType, raises := reconcile.EventType(d)
+	if !raises {
+		return
 	}
+	message := d.String()
+	if len(message) > maxMessage {
+		logger.Info("A message is too long for the API server", "reason", d.Code, "message", message)
+	}
+	c.events.Event(object, eventType, string(d.Code), truncate(message))
 }
 
 func listChanges(changes []string) string {

@@ -145,7 +145,8 @@ func (n *negController) syncFirewall(ctx context.Context) (time.Duration, error)
 // share, a Service waits for no other.
 type negSync struct {
 	*negController
-	name types.NamespacedName
+	name   types.NamespacedName
+	logger klog.Logger
 	// due is closed a moment after scheduled has been set. That also interrupts the reconcile under way.
 	due       chan struct{}
 	scheduled bool
@@ -178,8 +179,8 @@ func (n *negController) trigger(name types.NamespacedName) {
 }
 
 func (s *negSync) loop(ctx context.Context, due <-chan struct{}) {
-	logger := klog.FromContext(ctx).WithValues("service", s.name)
-	ctx = klog.NewContext(ctx, logger)
+	s.logger = klog.FromContext(ctx).WithValues("service", s.name)
+	ctx = klog.NewContext(ctx, s.logger)
 	var retries backoff
 	var again <-chan time.Time
 	for {
@@ -194,7 +195,7 @@ func (s *negSync) loop(ctx context.Context, due <-chan struct{}) {
 		case ctx.Err() != nil, result.Interrupted:
 		case result.RetryErr != nil:
 			delay := retries.next(diag.CodeOf(result.RetryErr))
-			logger.Error(result.Err, "Failed to reconcile the endpoint groups", "retryIn", delay)
+			s.logger.Error(result.Err, "Failed to reconcile the endpoint groups", "retryIn", delay)
 			again = time.After(delay)
 			pause(ctx, min(delay, time.Second)) // A stream of changes to pods would otherwise defeat the back-off.
 		case result.RecheckAfter > 0:
@@ -253,7 +254,7 @@ func (s *negSync) progress(ctx context.Context, state reconcile.NEGState) {
 	if state.Ports != s.state.Ports || state.Status != s.state.Status {
 		s.firewallTask.trigger()
 	}
-	s.raiseNew(ctx, state.Diagnostics)
+	s.raiseNew(state.Diagnostics)
 	s.state = state
 	if s.service == nil || s.service.Annotations[reconcile.NEGStatusAnnotation] == state.Status {
 		s.patchErr = nil
@@ -272,13 +273,13 @@ func (s *negSync) progress(ctx context.Context, state reconcile.NEGState) {
 	}
 }
 
-func (s *negSync) raiseNew(ctx context.Context, diagnostics []diag.Diagnostic) {
+func (s *negSync) raiseNew(diagnostics []diag.Diagnostic) {
 	for _, d := range diagnostics {
 		if slices.Contains(s.state.Diagnostics, d) {
 			continue
 		}
 		if s.raise(d); s.service == nil { // Its namespace may be gone too, and the event with it.
-			klog.FromContext(ctx).Info("A Service that is gone still has endpoint groups", "reason", d.Code, "message", d.String())
+			s.logger.Info("A Service that is gone still has endpoint groups", "reason", d.Code, "message", d.String())
 		}
 	}
 }
@@ -288,7 +289,5 @@ func (s *negSync) raise(d diag.Diagnostic) {
 	if s.service != nil {
 		about.UID = s.service.UID
 	}
-	if eventType, raises := reconcile.EventType(d); raises {
-		s.events.Event(about, eventType, string(d.Code), truncate(d.String()))
-	}
+	s.raiseOn(s.logger, about, d)
 }

@@ -74,6 +74,7 @@ type serviceSync struct {
 	// background is set if no user is waiting for the reconcile.
 	background bool
 	turn       turn
+	logger     klog.Logger
 }
 
 func (c *Controller) syncService(ctx context.Context, uid types.UID, t turn) {
@@ -83,7 +84,7 @@ func (c *Controller) syncService(ctx context.Context, uid types.UID, t turn) {
 	}
 	logger := klog.FromContext(ctx).WithValues("service", klog.KObj(service))
 	ctx = klog.NewContext(ctx, logger)
-	s := &serviceSync{Controller: c, requested: service, service: service, gone: gone, history: h, turn: t}
+	s := &serviceSync{Controller: c, requested: service, service: service, gone: gone, history: h, turn: t, logger: logger}
 	s.edited = h.reconciled == nil || h.interruptions > 0 || edited(h.reconciled, service)
 	s.background = !s.edited || c.tracked.takeFoundReady(service)
 	if s.edited {

@@ -1,6 +1,7 @@
 package gce_test
 
 import (
+	"fmt"
 	"net/http"
 	"os/exec"
 	"strings"
@@ -180,6 +181,23 @@ func TestSharedVPCCommandKeepsUsersTextAsText(t *testing.T) {
 		w.Create(name)
 		w.serveWithHelp(name)
 		w.wantSettled(name)
+	})
+}
+
+func TestSharedVPCCommandThatIsTooLongForAConditionIsLogged(t *testing.T) {
+	watchWithoutFirewallRights(t, nil, func(w watched) {
+		var ranges []string
+		for i := range 2000 {
+			ranges = append(ranges, fmt.Sprintf("198.18.%d.%d/32", 100+i/100, 100+i%100))
+		}
+		w.Create("web", ct.Sources(ranges...))
+		message := w.AwaitReason("web", "FirewallChangeRequired")
+		if !strings.HasSuffix(message, "the controller's log has all of it)") {
+			w.Fatalf("a message of %d bytes was not cut short", len(message))
+		}
+		if logged := strings.Join(w.log.take("message"), ""); !strings.Contains(logged, ranges[len(ranges)-1]+" --target-tags=") {
+			w.Error("the log lacks the end of the command")
+		}
 	})
 }
 
