@@ -17,6 +17,9 @@ import (
 
 // In these tests it is mostly the World's checker that objects: to a write to anything foreign, and to anything left over.
 
+// orphanKey is in the line that the controller logs for each orphan.
+const orphanKey = "resources"
+
 func forceFinalizersOff(s *v1.Service) { s.Finalizers = nil }
 
 func TestUsersAddressIsUsedAndNeverWritten(t *testing.T) {
@@ -71,8 +74,6 @@ func TestAddressWithAClashingNameIsNeitherUsedNorReleased(t *testing.T) {
 // An address that a second Service has named may be in DNS, so only an operator releases it.
 func TestAddressThatOutlivesItsServiceEndsAsAnOrphan(t *testing.T) {
 	watch(t, proof.Options{}, func(w watched) {
-		// The log line that reports an orphan lists its resources.
-		const orphanKey = "resources"
 		first := w.serving()
 		w.add("secure", askForIP(w.ip("web")), ct.TCP(443))
 
@@ -168,6 +169,24 @@ func TestOrphanIsNotDeleted(t *testing.T) {
 				w.Errorf("%s touches the orphan", write)
 			}
 		}
+	})
+}
+
+func TestOrphanOnAnInheritedAddressIsCountedOnce(t *testing.T) {
+	watch(t, proof.Options{}, func(w watched) {
+		address := w.serving(ct.Annotation(proof.KeepKey, "true"))
+		w.remove("web")
+		lb := w.add("web")
+		w.Stop()
+		w.Delete("web")
+		w.Edit("web", forceFinalizersOff)
+		w.Start()
+		w.awaitResync()
+		orphans := w.log.take(orphanKey)
+		if len(orphans) != 1 {
+			w.Fatalf("the orphans are %v, want one", orphans)
+		}
+		wantPhrases(w.T, orphans[0], "forwarding rule "+lb, "address "+address)
 	})
 }
 

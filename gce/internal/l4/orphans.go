@@ -2,12 +2,12 @@ package l4
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gcelb/gcelb/gce/internal/l4/naming"
+	"github.com/gcelb/gcelb/gce/internal/l4/spec"
 	"github.com/gcelb/gcelb/gce/internal/resource"
 )
 
@@ -32,6 +32,16 @@ func (c *Cluster) Orphans(state *resource.State, live sets.Set[naming.LoadBalanc
 		if d.Excludes(c.ID) || IsKept(o) || o.Address != nil && isInUseByLive(state, o, live) {
 			continue
 		}
+		if c.isTiedToCluster(o) {
+			ours.Insert(name)
+		}
+		if heir := heirOf(state, o); heir != "" {
+			name = heir
+			ours.Insert(heir)
+		}
+		if live.Has(name) { // An heir has no forwarding rule while that is being replaced.
+			continue
+		}
 		if found[name] == nil {
 			found[name] = &Orphan{Name: name}
 		}
@@ -39,12 +49,9 @@ func (c *Cluster) Orphans(state *resource.State, live sets.Set[naming.LoadBalanc
 		if d.Service != o.Name {
 			found[name].Service = cmp.Or(found[name].Service, d.Service)
 		}
-		if c.isTiedToCluster(o) {
-			ours.Insert(name)
-		}
 	}
 	var orphans []Orphan
-	for _, name := range slices.Sorted(maps.Keys(ours)) {
+	for _, name := range sets.List(ours.Intersection(sets.KeySet(found))) {
 		slices.SortFunc(found[name].Resources, resource.Ref.Compare)
 		orphans = append(orphans, *found[name])
 	}
@@ -56,4 +63,21 @@ func isInUseByLive(state *resource.State, address *resource.Object, live sets.Se
 	return slices.ContainsFunc(state.WithIP(resource.ForwardingRule, address.IP), func(rule *resource.Object) bool {
 		return live.Has(naming.LoadBalancerOf(rule.Ref))
 	})
+}
+
+// heirOf returns the load balancer that has inherited o, if that is an address of an earlier one, and otherwise "".
+func heirOf(state *resource.State, o *resource.Object) naming.LoadBalancer {
+	if o.Address == nil {
+		return ""
+	}
+	d := naming.DescriptionOf(o)
+	if !d.ByGCELB() {
+		return ""
+	}
+	for _, rule := range state.WithIP(resource.ForwardingRule, o.IP) {
+		if user := naming.DescriptionOf(rule); user.Service == d.Service && !user.Excludes(*d.Cluster) {
+			return naming.LoadBalancerOf(rule.Ref)
+		}
+	}
+	return naming.LoadBalancerOf(resource.Ref{Name: o.Address.Labels[spec.OwnerLabel]})
 }
