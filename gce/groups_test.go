@@ -104,6 +104,18 @@ func TestVMOfAGroupThatWeMayNotSeeHoldsUpNoOther(t *testing.T) {
 		w.add("web", ct.Internal)
 		w.wantBackends(sixNodes)
 	})
+	watchCase(t, "in a group of ours that is not attached yet", proof.Options{}, func(w watched) {
+		w.Waive(proof.MatchesSpec, proof.PublishedReady) // The checker expects every node to be a backend.
+		const groups, ours = "zones/us-central1-a/instanceGroups", "k8s-ig--" + ct.ClusterID
+		hideGroup(w)
+		w.Console(http.MethodPost, groups, `{"name": "`+ours+`"}`)
+		w.Console(http.MethodPost, groups+"/"+ours+"/addInstances",
+			`{"instances": [{"instance": "zones/us-central1-a/instances/demo-node-a1"}]}`)
+		w.Create("web", ct.Internal, ct.Classic)
+		w.awaitReady("web")
+		w.wantInOurGroups("a2 b2 c1 c2")
+		w.wantNoRetry()
+	})
 	watchCase(t, "classic", proof.Options{}, func(w watched) {
 		hideGroup(w)
 		w.Create("web", ct.Internal, ct.Classic)

@@ -416,22 +416,32 @@ func TestStopDoesNotWaitForADeletionThatWaitsForNodes(t *testing.T) {
 	})
 }
 
+// addServicesForFirewalls adds external Services, and returns the names of their firewall rules for clients.
+func (w watched) addServicesForFirewalls(count int) (firewalls []string) {
+	for _, service := range w.addServices(0, count, []ct.Edit{ct.External}) {
+		firewalls = append(firewalls, "k8s-fw-"+w.lb(service))
+	}
+	return firewalls
+}
+
+// holdWritesTo keeps each operation on one of the named resources running until its channel is closed.
+func (w watched) holdWritesTo(names []string, until func() <-chan struct{}) {
+	w.Sabotage(func(call gcesim.Call) gcesim.Fault {
+		if call.Type != gcesim.Write || !slices.Contains(names, call.Resource.Name) {
+			return gcesim.Fault{}
+		}
+		return gcesim.Fault{HoldOperation: until()}
+	})
+}
+
 func TestSlowRepairsAfterARestartHoldUpNoService(t *testing.T) {
 	watch(t, proof.Options{Flags: func(f *flags.LoadBalancers) { f.MaxOperations = 32 }}, func(w watched) {
 		w.serving(ct.Internal)
 		idle := w.measureIdle(ct.Internal)
-		var firewalls []string
-		for _, pool := range w.addServices(0, 40, []ct.Edit{ct.External}) {
-			firewalls = append(firewalls, "k8s-fw-"+w.lb(pool))
-		}
+		firewalls := w.addServicesForFirewalls(40)
 		w.Stop()
 		w.Register(w.AddVM("c-spot-1", gcesim.Instance{Tags: []string{"demo-node-c-spot"}})) // Each firewall rule needs this tag.
-		w.Sabotage(func(call gcesim.Call) gcesim.Fault {
-			if call.Type != gcesim.Write || !slices.Contains(firewalls, call.Resource.Name) {
-				return gcesim.Fault{}
-			}
-			return gcesim.Fault{HoldOperation: proof.After(2 * time.Minute)}
-		})
+		w.holdWritesTo(firewalls, func() <-chan struct{} { return proof.After(2 * time.Minute) })
 		w.Start()
 		time.Sleep(10 * time.Second)
 		w.wantTwiceIdle(idle, "a3", 0)
@@ -443,18 +453,12 @@ func TestRepairOfASharedResourceDoesNotQueueBehindOtherRepairs(t *testing.T) {
 	watch(t, proof.Options{Flags: func(f *flags.LoadBalancers) { f.MaxOperations = 32 }}, func(w watched) {
 		w.serving(ct.Internal)
 		idle := w.measureIdle(ct.Internal)
-		var firewalls []string
-		for _, pool := range w.addServices(0, 30, []ct.Edit{ct.External}) {
-			firewalls = append(firewalls, "k8s-fw-"+w.lb(pool))
-			w.Console(http.MethodPatch, "global/firewalls/k8s-fw-"+w.lb(pool), `{"disabled": true}`)
+		firewalls := w.addServicesForFirewalls(30)
+		for _, name := range firewalls {
+			w.Console(http.MethodPatch, "global/firewalls/"+name, `{"disabled": true}`)
 		}
 		held := proof.After(4 * oneResync)
-		w.Sabotage(func(call gcesim.Call) gcesim.Fault {
-			if call.Type != gcesim.Write || !slices.Contains(firewalls, call.Resource.Name) {
-				return gcesim.Fault{}
-			}
-			return gcesim.Fault{HoldOperation: held}
-		})
+		w.holdWritesTo(firewalls, func() <-chan struct{} { return held })
 		time.Sleep(oneResync)
 		w.Console(http.MethodPatch, "global/firewalls/"+clusterPrefix+"-node-hc", `{"disabled": true}`)
 		time.Sleep(oneResync)
