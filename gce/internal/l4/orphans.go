@@ -75,7 +75,7 @@ func heirOf(state *resource.State, o *resource.Object) naming.LoadBalancer {
 		return ""
 	}
 	for _, rule := range state.WithIP(resource.ForwardingRule, o.IP) {
-		if user := naming.DescriptionOf(rule); user.Service == d.Service && !user.Excludes(*d.Cluster) {
+		if user := naming.DescriptionOf(rule); user.Service == d.Service && user.ByGCELB() && !user.Excludes(*d.Cluster) {
 			return naming.LoadBalancerOf(rule.Ref)
 		}
 	}
