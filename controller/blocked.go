@@ -57,7 +57,7 @@ func (b *blocked) changed(blocker types.NamespacedName) []types.UID {
 // wakeBlocked queues the Services that this one blocks. It must follow only a change, or two Services that block
 // each other would take turns for ever.
 func (s *serviceSync) wakeBlocked() {
-	for _, uid := range s.blocked.changed(types.NamespacedName{Namespace: s.service.Namespace, Name: s.service.Name}) {
+	for _, uid := range s.blocked.changed(nameOf(s.service)) {
 		s.queue.Add(uid)
 	}
 }

@@ -124,7 +124,7 @@ func (c *Controller) Run(ctx context.Context) {
 	if !cache.WaitForNamedCacheSyncWithContext(ctx, c.synced...) || !c.firstNodeSync(ctx) {
 		return
 	}
-	c.cloud.ClaimHoldings(c.tracked.services(func(s *v1.Service) bool { return c.cloud.Classify(s).Action == reconcile.Ensure }))
+	c.cloud.ClaimHoldings(c.tracked.services(c.isServed))
 	var background sync.WaitGroup
 	for _, t := range tasks {
 		background.Go(func() { t.run(ctx) })
@@ -167,21 +167,5 @@ func eventLimits() record.CorrelatorOptions {
 		SpamKeyFunc: func(e *v1.Event) string { return string(e.InvolvedObject.UID) + e.Reason },
 		// We repeat few events, so the default of 4,096 would mostly remember Services that are long gone.
 		LRUCacheSize: 256,
-	}
-}
-
-// handler calls changed with the object before and after. One is nil for an addition or a deletion.
-func handler[T any](changed func(before, after *T)) cache.ResourceEventHandler {
-	return cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(obj any) { changed(nil, obj.(*T)) },
-		UpdateFunc: func(before, after any) { changed(before.(*T), after.(*T)) },
-		DeleteFunc: func(obj any) {
-			if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-				obj = tombstone.Obj
-			}
-			if before, ok := obj.(*T); ok {
-				changed(before, nil)
-			}
-		},
 	}
 }

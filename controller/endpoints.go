@@ -36,10 +36,8 @@ func newEndpointWatch(
 ) *endpointWatch {
 	w := &endpointWatch{changed: changed}
 	w.slices = discoveryinformers.NewEndpointSliceInformer(kube, metav1.NamespaceAll, 0, cache.Indexers{
-		byService: func(obj any) ([]string, error) {
-			return []string{eligible.ServiceOf(obj.(*discoveryv1.EndpointSlice)).String()}, nil
-		},
-		byPod: func(obj any) ([]string, error) { return podKeys(obj.(*discoveryv1.EndpointSlice)), nil },
+		byService: serviceKeyOf,
+		byPod:     func(obj any) ([]string, error) { return podKeys(obj.(*discoveryv1.EndpointSlice)), nil },
 	})
 	w.pods = coreinformers.NewPodInformer(kube, metav1.NamespaceAll, 0, cache.Indexers{
 		byGate: func(obj any) ([]string, error) {
@@ -84,15 +82,6 @@ func (w *endpointWatch) request(name types.NamespacedName, service *v1.Service) 
 		}
 	}
 	return req
-}
-
-func indexed[T any](informer cache.SharedIndexInformer, index, key string) []*T {
-	found, _ := informer.GetIndexer().ByIndex(index, key) // The index exists.
-	objects := make([]*T, len(found))
-	for i, obj := range found {
-		objects[i] = obj.(*T)
-	}
-	return objects
 }
 
 // podKeys looks only in the slice's own namespace, whichever its references name.

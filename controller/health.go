@@ -4,12 +4,9 @@ import (
 	"context"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
-
-	"github.com/gcelb/gcelb/internal/reconcile"
 )
 
 // sampleHealthPeriodically exports Compute Engine's view of each Service's backends, until ctx ends.
@@ -32,7 +29,7 @@ func (c *Controller) sampleHealthPeriodically(ctx context.Context) {
 func (c *Controller) sampleHealth(ctx context.Context) sets.Set[types.NamespacedName] {
 	sampled := sets.New[types.NamespacedName]()
 	var lastErr error
-	for _, service := range c.tracked.services(func(s *v1.Service) bool { return c.cloud.Classify(s).Action == reconcile.Ensure }) {
+	for _, service := range c.tracked.services(c.isServed) {
 		health, err := c.cloud.SampleHealth(ctx, service, c.pods.nodesOf(service))
 		if err != nil {
 			lastErr = err
@@ -40,7 +37,7 @@ func (c *Controller) sampleHealth(ctx context.Context) sets.Set[types.Namespaced
 		if health == nil {
 			continue
 		}
-		sampled.Insert(types.NamespacedName{Namespace: service.Namespace, Name: service.Name})
+		sampled.Insert(nameOf(service))
 		backends.WithLabelValues(service.Namespace, service.Name, "healthy").Set(float64(health.Healthy))
 		backends.WithLabelValues(service.Namespace, service.Name, "unhealthy").Set(float64(health.Unhealthy))
 		backends.WithLabelValues(service.Namespace, service.Name, "unknown").Set(float64(health.Unknown))

@@ -3,11 +3,9 @@ package controller
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
@@ -22,17 +20,13 @@ func (c *Controller) affectsL7(service *v1.Service) bool {
 		return false
 	}
 	allows, err := c.cloud.AllowsL7Proxies(service)
-	return allows || err != nil && c.cloud.Classify(service).Action != reconcile.Ensure
+	return allows || err != nil && !c.isServed(service)
 }
 
 // syncL7 reconciles the one firewall rule that admits Google's layer 7 proxies. It is for Services
 // of any type, so it reports in events: one without a load balancer has no condition of ours.
 func (c *Controller) syncL7(ctx context.Context) (time.Duration, error) {
-	services, err := c.services.List(labels.Everything())
-	if err != nil {
-		return 0, err
-	}
-	services = slices.DeleteFunc(services, func(s *v1.Service) bool { return !c.affectsL7(s) })
+	services := c.servicesThat(c.affectsL7)
 	result := c.cloud.ReconcileL7(ctx, services)
 	return 0, c.reportFirewall(ctx, &c.reported.l7, result, services, func(service *v1.Service) error {
 		_, invalid := c.cloud.AllowsL7Proxies(service)

@@ -11,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/klog/v2"
@@ -99,25 +98,10 @@ func concernsNEGs(service *v1.Service) bool {
 	return reconcile.AsksForNEGs(service) || service != nil && service.Annotations[reconcile.NEGStatusAnnotation] != ""
 }
 
-func nameOf(object metav1.Object) types.NamespacedName {
-	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
-}
-
 func (n *negController) endpointsChanged(name types.NamespacedName) {
 	if reconcile.AsksForNEGs(n.serviceNamed(name)) {
 		n.trigger(name)
 	}
-}
-
-// serviceNamed returns nil if there is none.
-func (n *negController) serviceNamed(name types.NamespacedName) *v1.Service {
-	service, _ := n.services.Services(name.Namespace).Get(name.Name) // A lister fails only for an object that it lacks.
-	return service
-}
-
-func (n *negController) servicesThat(keep func(*v1.Service) bool) []*v1.Service {
-	services, _ := n.services.List(labels.Everything()) // A lister fails only for a selector that it cannot apply.
-	return xslices.Filter(services, keep)
 }
 
 func (n *negController) syncAll(ctx context.Context) (time.Duration, error) {

@@ -17,16 +17,13 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/internal/eligible"
-	"github.com/gcelb/gcelb/internal/xslices"
 )
 
-const (
-	byService = "service"
-	// podSyncTimeout bounds the wait for EndpointSlices, which older RBAC rules may not let us list.
-	podSyncTimeout = 30 * time.Second
-)
+// podSyncTimeout bounds the wait for EndpointSlices, which older RBAC rules may not let us list.
+const podSyncTimeout = 30 * time.Second
 
-// podWatch knows which nodes run each Service's pods. Only large clusters need that, so it starts on demand.
+// podWatch knows which nodes run each Service's pods. Only large clusters and the sampling of health need that,
+// so it starts on demand.
 type podWatch struct {
 	informer cache.SharedIndexInformer
 	moved    func(types.NamespacedName)
@@ -35,10 +32,7 @@ type podWatch struct {
 }
 
 func newPodWatch(kube kubernetes.Interface, moved func(types.NamespacedName)) *podWatch {
-	index := cache.Indexers{byService: func(obj any) ([]string, error) {
-		return []string{eligible.ServiceOf(obj.(*discoveryv1.EndpointSlice)).String()}, nil
-	}}
-	informer := discoveryinformers.NewEndpointSliceInformer(kube, metav1.NamespaceAll, 0, index)
+	informer := discoveryinformers.NewEndpointSliceInformer(kube, metav1.NamespaceAll, 0, cache.Indexers{byService: serviceKeyOf})
 	return &podWatch{informer: informer, moved: moved}
 }
 
@@ -63,12 +57,10 @@ func (w *podWatch) wait() { w.running.Wait() }
 
 // nodesOf returns nil if the answer is not known, or does not matter.
 func (w *podWatch) nodesOf(service *v1.Service) sets.Set[string] {
-	if !isLocal(service) || !w.informer.HasSynced() {
+	if !eligible.Local(service) || !w.informer.HasSynced() {
 		return nil
 	}
-	found, _ := w.informer.GetIndexer().ByIndex(byService, service.Namespace+"/"+service.Name) // The index exists.
-	asSlice := func(obj any) *discoveryv1.EndpointSlice { return obj.(*discoveryv1.EndpointSlice) }
-	return eligible.PodNodes(xslices.Map(found, asSlice)...)
+	return eligible.PodNodes(indexed[discoveryv1.EndpointSlice](w.informer, byService, nameOf(service).String())...)
 }
 
 func (w *podWatch) sliceChanged(before, after *discoveryv1.EndpointSlice) {
@@ -84,14 +76,9 @@ func (w *podWatch) sliceChanged(before, after *discoveryv1.EndpointSlice) {
 }
 
 func (c *Controller) podsMoved(name types.NamespacedName) {
-	service, err := c.services.Services(name.Namespace).Get(name.Name)
-	if err == nil && isLocal(service) && c.needsAction(service) {
+	if service := c.serviceNamed(name); service != nil && eligible.Local(service) && c.needsAction(service) {
 		c.queue.addUrgent(service.UID)
 	}
-}
-
-func isLocal(service *v1.Service) bool {
-	return service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
 }
 
 func keepOnlyNodeNames(obj any) (any, error) {

@@ -7,19 +7,19 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/internal/eligible"
+	"github.com/gcelb/gcelb/internal/xslices"
 )
 
 // leftoversSettleTime lets the Services of a resync prune first.
 const leftoversSettleTime = 5 * time.Second
 
-// reported remembers the warnings about nodes and the layer 7 rule, so that each is raised once.
-// Each field belongs to one goroutine.
+// reported remembers the warnings about nodes and the firewall rules for layer 7, so that each is raised once.
 type reported struct {
+	// nodes belongs to the node task.
 	nodes map[string]string
 	// l7 and negs are about the rules for layer 7 proxies. They share a metric, and so are written under firewalls.
 	l7, negs  firewallReport
@@ -54,17 +54,9 @@ func (c *Controller) resync(ctx context.Context) error {
 	c.l7Task.trigger()
 	c.zonesTask.trigger()
 	c.leftoversTask.trigger()
-	err := c.reportOrphans(ctx)
+	orphans.Set(float64(c.cloud.ReportOrphans(ctx, c.liveServices())))
 	resyncs.Inc()
-	return err
-}
-
-func (c *Controller) reportOrphans(ctx context.Context) error {
-	live, err := c.liveServices()
-	if err == nil {
-		orphans.Set(float64(c.cloud.ReportOrphans(ctx, live)))
-	}
-	return err
+	return nil
 }
 
 func (c *Controller) deleteLeftovers(ctx context.Context) (time.Duration, error) {
@@ -72,18 +64,9 @@ func (c *Controller) deleteLeftovers(ctx context.Context) (time.Duration, error)
 }
 
 // liveServices returns those that may have a load balancer.
-func (c *Controller) liveServices() ([]types.UID, error) {
-	services, err := c.services.List(labels.Everything())
-	if err != nil {
-		return nil, err
-	}
-	live := c.tracked.all()
-	for _, service := range services {
-		if eligible.Live(service) {
-			live = append(live, service.UID)
-		}
-	}
-	return live, nil
+func (c *Controller) liveServices() []types.UID {
+	listed := xslices.Map(c.servicesThat(eligible.Live), (*v1.Service).GetUID)
+	return append(listed, c.tracked.all()...)
 }
 
 func (c *Controller) syncMembers(ctx context.Context) (time.Duration, error) {

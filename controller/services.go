@@ -60,6 +60,11 @@ func (c *Controller) needsAction(service *v1.Service) bool {
 	return c.cloud.Classify(service).Action != reconcile.Ignore
 }
 
+// isServed reports whether service is to have a load balancer of ours.
+func (c *Controller) isServed(service *v1.Service) bool {
+	return c.cloud.Classify(service).Action == reconcile.Ensure
+}
+
 // serviceSync is one reconcile of one Service.
 type serviceSync struct {
 	*Controller

@@ -18,6 +18,9 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/nodes"
 )
 
+// interfaceIPv6Bits is the length of the IPv6 range that Compute Engine gives each interface.
+const interfaceIPv6Bits = 96
+
 // InstancesV2 returns what the cloud-node and cloud-node-lifecycle controllers need.
 func (c *Cloud) InstancesV2() (cloudprovider.InstancesV2, bool) { return instances{c}, true }
 
@@ -56,7 +59,7 @@ func (i instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, e
 	if err != nil {
 		return false, err
 	}
-	return slices.Contains([]string{"TERMINATED", "STOPPED", "SUSPENDED"}, m.Details.Status), nil
+	return compute.IsStopped(m.Details.Status), nil
 }
 
 // InstanceMetadata describes the VM as kubernetes/cloud-provider-gcp does.

@@ -11,9 +11,6 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/compute"
 )
 
-// vmIPv6Bits is the length of the IPv6 range that Compute Engine gives an interface.
-const vmIPv6Bits = 96
-
 func (p privateCloud) VMRanges(ctx context.Context, node *v1.Node) ([]netip.Prefix, error) {
 	isNew := len(node.Spec.PodCIDRs) == 0
 	if !isNew { // No pod is waiting for the answer.
@@ -28,7 +25,7 @@ func (p privateCloud) VMRanges(ctx context.Context, node *v1.Node) ([]netip.Pref
 
 	var named, others, ipv6 []netip.Prefix
 	if address, err := netip.ParseAddr(ipv6Of(nic)); err == nil {
-		ipv6 = append(ipv6, netip.PrefixFrom(address, vmIPv6Bits).Masked())
+		ipv6 = append(ipv6, netip.PrefixFrom(address, interfaceIPv6Bits).Masked())
 	}
 	for _, alias := range nic.AliasIpRanges {
 		prefix, err := netip.ParsePrefix(alias.IpCidrRange)

@@ -33,9 +33,6 @@ const (
 	maxRoutePrefix = 26
 )
 
-// interfaceIPv6Bits is the length of the IPv6 range that Compute Engine gives each interface.
-const interfaceIPv6Bits = 96
-
 // routeSuffix matches what routeNames puts after the cluster's name.
 var routeSuffix = regexp.MustCompile(`^([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}-v[46])$`)
 

@@ -33,6 +33,11 @@ func Service(service *v1.Service) bool {
 	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.DeletionTimestamp == nil
 }
 
+// Local reports whether only the nodes that run a pod of service take its external traffic.
+func Local(service *v1.Service) bool {
+	return service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
+}
+
 // Live reports whether service may still own a load balancer, which is then no orphan.
 // A Service of another type does so only while a finalizer shows that it is being cleaned up.
 func Live(service *v1.Service) bool {

@@ -33,7 +33,7 @@ type Reconciler interface {
 	Reconcile(context.Context, Request) Result
 	ReconcileMembers(context.Context) Result
 	ReconcileL7(context.Context, []*v1.Service) Result
-	DeleteLeftovers(ctx context.Context, live func() ([]types.UID, error)) error
+	DeleteLeftovers(ctx context.Context, live func() []types.UID) error
 	SampleHealth(ctx context.Context, service *v1.Service, podNodes sets.Set[string]) (*Health, error)
 	Forget(types.UID)
 	ReportOrphans(ctx context.Context, live []types.UID) int

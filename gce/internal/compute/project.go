@@ -2,12 +2,12 @@ package compute
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 
 	computev1 "google.golang.org/api/compute/v1"
-	"google.golang.org/api/googleapi"
 
 	"github.com/gcelb/gcelb/gce/internal/resource"
 )
@@ -76,24 +76,23 @@ func (c *Client) Subnets(ctx context.Context, network resource.Ref, region strin
 	return slices.DeleteFunc(subnets, elsewhere), nil
 }
 
-// Instances returns the VMs of zone with only their names, tags, subnets and addresses:
-// whole VMs, with their metadata, run to tens of kilobytes each.
-func (c *Client) Instances(ctx context.Context, project, zone string) ([]*computev1.Instance, error) {
-	const fields = "items(name,tags/items,networkInterfaces(network,subnetwork,networkIP,aliasIpRanges/ipCidrRange))"
-	return c.listInstances(ctx, project, zone, fields)
-}
-
-func (c *Client) listInstances(ctx context.Context, project, zone string, fields googleapi.Field) ([]*computev1.Instance, error) {
-	from := resource.Collection{Kind: resource.Instance, Project: project, Location: zone}
-	call := c.api.Instances.List(project, zone).Fields("nextPageToken", fields)
-	split := func(page *computev1.InstanceList) ([]*computev1.Instance, string) {
-		return page.Items, page.NextPageToken
+// Quotas returns a project's resource quotas in region or, if that is empty, its global ones.
+func (c *Client) Quotas(ctx context.Context, project, region string) ([]*computev1.Quota, error) {
+	if region == "" {
+		req := request{"project_get", reading, resource.Global, ""}
+		reply, err := fetch(ctx, c, req, c.api.Projects.Get(project).Fields("quotas"))
+		if err != nil {
+			return nil, fmt.Errorf("reading the quotas of project %s: %w", project, err)
+		}
+		return reply.Quotas, nil
 	}
-	vms, err := twiceIfEmpty(func() ([]*computev1.Instance, error) {
-		return fetchPaged(ctx, c, requestOn(from, reading, "list"), call, split)
-	})
+	req := request{"region_get", reading, resource.Regional, region}
+	reply, err := fetch(ctx, c, req, c.api.Regions.Get(project, region).Fields("quotas", "quotaStatusWarning"))
+	if err == nil && reply.QuotaStatusWarning != nil { // The call succeeds even when it could not get them.
+		err = errors.New(reply.QuotaStatusWarning.Message)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("listing the VMs of zone %s: %w", zone, err)
+		return nil, fmt.Errorf("reading the quotas of project %s in %s: %w", project, region, err)
 	}
-	return vms, nil
+	return reply.Quotas, nil
 }

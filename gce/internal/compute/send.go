@@ -160,8 +160,8 @@ func fetch[C resource.GeneratedCall[C, R], R any](ctx context.Context, c *Client
 
 // fetchPaged is fetch for a list. split returns a page's items and the next page's token.
 func fetchPaged[C resource.GeneratedCall[C, R], R, T any](
-	ctx context.Context, c *Client, req request, call C, split func(*R,
-	) ([]T, string)) ([]T, error) {
+	ctx context.Context, c *Client, req request, call C, split func(*R) ([]T, string),
+) ([]T, error) {
 	return sendPaged(ctx, c, req, resource.NewCall(call, func(reply *R) resource.Page[T] {
 		items, next := split(reply)
 		return resource.Page[T]{Items: items, NextToken: next}

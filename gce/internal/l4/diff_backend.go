@@ -93,19 +93,9 @@ func (d *differ) changeMembers(verb resource.Verb, ref resource.Ref, vms []resou
 		names := xslices.Map(batch, func(vm resource.VM) string { return vm.Name })
 		step := d.Add(resource.Write{Verb: verb, Ref: ref, Members: batch}, reason+diag.List(names))
 		if verb == resource.RemoveMembers {
-			step.Drains, step.MemberIPs = d.drainsConnections(ref), d.State.Get(ref).MemberIPs
+			step.Drains, step.MemberIPs = d.State.DrainsConnections(ref), d.State.Get(ref).MemberIPs
 		}
 	}
-}
-
-// drainsConnections reports whether any backend service of group has a draining timeout.
-func (d *differ) drainsConnections(group resource.Ref) bool {
-	for user := range d.State.Users(group) {
-		if user.BackendService != nil && drainingSecondsOf(user.BackendService) > 0 {
-			return true
-		}
-	}
-	return false
 }
 
 func (d *differ) diffBackendService(want BackendService) {

@@ -3,7 +3,6 @@ package l4
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -114,7 +113,7 @@ func (e *existing) holdsOnlyNodes(o *resource.Object) bool {
 
 // fillGroup chooses a group's members. All must be in one subnet, and present members go first.
 func (e *existing) fillGroup(ref resource.Ref, candidates []nodes.Node) (Group, []ExcludedNode) {
-	group := Group{Ref: ref, Subnet: e.commonestSubnet(candidates), Management: Exact, Members: VMs{}}
+	group := Group{Ref: ref, Subnet: nodes.CommonestSubnet(candidates, e.cluster.DefaultSubnet), Management: Exact, Members: VMs{}}
 	var present sets.Set[resource.VM]
 	if o := e.State.Get(ref); o != nil && o.Members.Len() > 0 {
 		present = o.Members
@@ -138,16 +137,4 @@ func (e *existing) fillGroup(ref resource.Ref, candidates []nodes.Node) (Group, 
 		excluded = append(excluded, ExcludedNode{node.Name, why})
 	}
 	return group, excluded
-}
-
-// commonestSubnet returns the cluster's subnet if any of candidates is in it, and otherwise the one that most are in.
-func (e *existing) commonestSubnet(candidates []nodes.Node) string {
-	count := map[string]int{}
-	for _, node := range candidates {
-		count[node.Subnet]++
-	}
-	if count[e.cluster.DefaultSubnet] > 0 {
-		return e.cluster.DefaultSubnet
-	}
-	return slices.MaxFunc(slices.Sorted(maps.Keys(count)), func(a, b string) int { return count[a] - count[b] })
 }

@@ -116,18 +116,8 @@ func (d differ) detach(group resource.Ref, surplus []resource.Endpoint) {
 	for batch := range slices.Chunk(surplus, group.Kind.MaxMembersPerCall()) {
 		write := resource.Write{Verb: resource.RemoveMembers, Ref: group, Endpoints: batch}
 		step := d.Add(write, "it should not have "+list(batch))
-		step.Drains, step.Patience = d.drains(group), detachPatience
+		step.Drains, step.Patience = d.r.State.DrainsConnections(group), detachPatience
 	}
-}
-
-// drains reports whether a backend service of group is known to have a draining timeout.
-func (d differ) drains(group resource.Ref) bool {
-	for user := range d.r.State.Users(group) {
-		if s := user.BackendService; s != nil && s.ConnectionDraining != nil && s.ConnectionDraining.DrainingTimeoutSec > 0 {
-			return true
-		}
-	}
-	return false
 }
 
 // remove deletes a group, or empties it if that cannot be done yet.

@@ -76,7 +76,7 @@ func FuzzParse(f *testing.F) {
 		var names []string
 		for _, port := range got.Ports {
 			name := Cluster{ID: "0123456789abcdef"}.nameOf(types.NamespacedName{Namespace: "default", Name: "shop"}, port, "")
-			if port.Number != 80 && port.Number != 443 || !resourceName.MatchString(name) || got.Mode != Pods && got.Mode != Nodes ||
+			if port.Number != 80 && port.Number != 443 || !spec.IsResourceName(name) || got.Mode != Pods && got.Mode != Nodes ||
 				port.Name != "" && slices.Contains(names, port.Name) {
 				t.Errorf("got %+v", got)
 			}
@@ -100,7 +100,7 @@ func TestNamesAreThoseOfIngressGCE(t *testing.T) {
 	for a := 1; a <= len(long); a++ {
 		for b := 1; b <= len(long); b++ {
 			for _, got := range []string{name(long[:a], long[:b], 8, ""), name(long[:a], long[:b], 65535, "subnet")} {
-				if !resourceName.MatchString(got) || !isReserved(got) {
+				if !spec.IsResourceName(got) || !isReserved(got) {
 					t.Fatalf("%s is invalid, or could be chosen by another Service", got)
 				}
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gcelb/gcelb/gce/internal/plan"
 	"github.com/gcelb/gcelb/gce/internal/resource"
+	"github.com/gcelb/gcelb/internal/eligible"
 	"github.com/gcelb/gcelb/internal/reconcile"
 )
 
@@ -71,7 +72,7 @@ func (r *resolver) targetOf(e exposure, port *v1.ServicePort, pod *v1.Pod) Targe
 		node, known := r.Nodes.Named(pod.Spec.NodeName)
 		t.Endpoint = resource.Endpoint{VM: node.VM, IP: node.IP, Port: int(port.NodePort)}
 		switch {
-		case !r.isLocal() || port.NodePort == 0 || node.Excluded:
+		case !eligible.Local(r.service) || port.NodePort == 0 || node.Excluded:
 			t.Gate = passed(reconcile.GateUnchecked, "the endpoints of %s are nodes", e.name)
 		case !known:
 			t.Gate = waiting("the VM of its node has not been found")

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gcelb/gcelb/gce/internal/l4/naming"
+	"github.com/gcelb/gcelb/gce/internal/nodes"
 	"github.com/gcelb/gcelb/gce/internal/plan"
 	"github.com/gcelb/gcelb/gce/internal/resource"
 	"github.com/gcelb/gcelb/internal/diag"
@@ -189,14 +190,7 @@ func (r *resolver) subnetFor(name string) string {
 	if group := r.ownNamed(name); group != nil {
 		return subnetOf(group)
 	}
-	if len(r.Nodes.Nodes) == 0 || slices.Contains(r.Nodes.Subnets, r.cluster.DefaultSubnet) {
-		return r.cluster.DefaultSubnet
-	}
-	count := map[string]int{}
-	for _, node := range r.Nodes.Nodes {
-		count[node.Subnet]++
-	}
-	return slices.MaxFunc(r.Nodes.Subnets, func(a, b string) int { return count[a] - count[b] })
+	return nodes.CommonestSubnet(r.Nodes.Nodes, r.cluster.DefaultSubnet)
 }
 
 // askedZones returns the zones of the nodes, and those of the annotation.

@@ -16,6 +16,7 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/ports"
 	"github.com/gcelb/gcelb/gce/internal/resource"
 	"github.com/gcelb/gcelb/internal/diag"
+	"github.com/gcelb/gcelb/internal/eligible"
 )
 
 // podPort is a port of a pod that an EndpointSlice lists.
@@ -159,7 +160,7 @@ func (r *resolver) nodeEndpoints(e exposure, nodePort int) map[place][]resource.
 	}
 	r.model.Open.Nodes = r.model.Open.Nodes.Union(ports.Of(nodePort))
 	backends := r.Nodes.Shared
-	if r.isLocal() {
+	if eligible.Local(r.service) {
 		withPods := sets.New[string]()
 		for _, pod := range r.podsOf(e) {
 			withPods.Insert(pod.Spec.NodeName)
@@ -185,10 +186,6 @@ func (r *resolver) nodeEndpoints(e exposure, nodePort int) map[place][]resource.
 		}
 	}
 	return found
-}
-
-func (r *resolver) isLocal() bool {
-	return r.service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
 }
 
 // withoutIPv6 lets an endpoint that ingress-gce gave both addresses count as the one that we would attach.

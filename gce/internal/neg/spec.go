@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -50,9 +49,6 @@ type Port struct {
 	// Name is the one that was chosen for its groups, or empty.
 	Name string
 }
-
-// resourceName is what Compute Engine accepts as the name of a resource.
-var resourceName = regexp.MustCompile(`^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$`)
 
 // Parse reads what service asks for. If it returns an error, the Spec has no Ports.
 func Parse(service *v1.Service) (Spec, error) {
@@ -117,7 +113,7 @@ func (s *Spec) check(service *v1.Service) error {
 			return diag.Invalidf("annotation %s exposes port %d, which is no TCP port in spec.ports", key, port.Number).
 				WithFix("give the Service's port, not its target port")
 		case port.Name == "":
-		case !resourceName.MatchString(port.Name):
+		case !spec.IsResourceName(port.Name):
 			return diag.Invalidf("annotation %s has the name %.80q", key, port.Name).
 				WithFix("use at most 63 lower-case letters, digits and dashes, start with a letter, and end with no dash")
 		case s.Ingress:

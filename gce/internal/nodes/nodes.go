@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -283,4 +284,16 @@ func VMs(nodes []Node) sets.Set[resource.VM] {
 		vms.Insert(node.VM)
 	}
 	return vms
+}
+
+// CommonestSubnet returns preferred if there are no nodes or any is in it, and otherwise the subnet that most are in.
+func CommonestSubnet(nodes []Node, preferred string) string {
+	count := map[string]int{}
+	for _, node := range nodes {
+		count[node.Subnet]++
+	}
+	if len(nodes) == 0 || count[preferred] > 0 {
+		return preferred
+	}
+	return slices.MaxFunc(slices.Sorted(maps.Keys(count)), func(a, b string) int { return count[a] - count[b] })
 }

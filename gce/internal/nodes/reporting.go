@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gcelb/gcelb/gce/internal/resource"
+	"github.com/gcelb/gcelb/internal/eligible"
 	"github.com/gcelb/gcelb/internal/xslices"
 )
 
@@ -19,24 +20,15 @@ const maxHeartbeatLag = 6 * time.Minute
 func Reporting(all []*v1.Node) []*v1.Node {
 	var newest time.Time
 	for _, node := range all {
-		if heartbeat := readyOf(node).LastHeartbeatTime.Time; heartbeat.After(newest) {
+		if heartbeat := eligible.Condition(node, v1.NodeReady).LastHeartbeatTime.Time; heartbeat.After(newest) {
 			newest = heartbeat
 		}
 	}
 	return xslices.Filter(all, func(node *v1.Node) bool {
-		ready := readyOf(node)
+		ready := eligible.Condition(node, v1.NodeReady)
 		lags := !ready.LastHeartbeatTime.IsZero() && newest.Sub(ready.LastHeartbeatTime.Time) > maxHeartbeatLag
 		return ready.Status != v1.ConditionUnknown && !lags
 	})
-}
-
-func readyOf(node *v1.Node) v1.NodeCondition {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == v1.NodeReady {
-			return condition
-		}
-	}
-	return v1.NodeCondition{}
 }
 
 // AnyMayBe reports whether MayBe holds for one of all and one of vms, and no label puts that Node in another zone.

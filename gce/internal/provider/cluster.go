@@ -79,7 +79,7 @@ func (r *Reconciler) UnreadNodes() error {
 
 // DeleteLeftovers deletes the groups and shared resources that have outlived their last Service.
 // live returns the Services that exist.
-func (r *Reconciler) DeleteLeftovers(ctx context.Context, live func() ([]types.UID, error)) error {
+func (r *Reconciler) DeleteLeftovers(ctx context.Context, live func() []types.UID) error {
 	e, err := r.startedAsOwner(ctx)
 	if err != nil {
 		return err
@@ -87,11 +87,7 @@ func (r *Reconciler) DeleteLeftovers(ctx context.Context, live func() ([]types.U
 	// The groups are found first, so that the Service of each is either listed or gone.
 	var ownerless sets.Set[resource.Ref]
 	e.Locked(func(v cache.View) { ownerless = r.Cluster.UnusedOwnGroups(v.Input().State) })
-	uids, err := live()
-	if err != nil {
-		return err
-	}
-	names := sets.New(xslices.Map(uids, naming.ForUID)...)
+	names := sets.New(xslices.Map(live(), naming.ForUID)...)
 	maps.DeleteFunc(ownerless, func(ref resource.Ref, _ sets.Empty) bool { return names.Has(naming.LoadBalancerOf(ref)) })
 	return e.Apply(compute.Background(ctx), r.Cluster.Leftovers(ownerless, r.propagationTime), apply.Options{Resyncs: true}).Err
 }
@@ -99,20 +95,21 @@ func (r *Reconciler) DeleteLeftovers(ctx context.Context, live func() ([]types.U
 // ReconcileMembers updates the groups that Services share to match the nodes.
 // Call it after SetNodes, Refresh and Reconcile.
 func (r *Reconciler) ReconcileMembers(ctx context.Context) reconcile.Result {
-	e, err := r.startedAsOwner(ctx)
-	if err != nil {
-		return failed(err)
-	}
-	return resultOf(e.Apply(ctx, r.Cluster.SharedMembers(), apply.Options{LatestNodes: true}), l4.Status{})
+	return r.applyForCluster(ctx, r.Cluster.SharedMembers, apply.Options{LatestNodes: true})
 }
 
 // ReconcileL7 admits Google's layer 7 proxies to the node ports of the Services that ask for it, and to no others.
 func (r *Reconciler) ReconcileL7(ctx context.Context, services []*v1.Service) reconcile.Result {
+	return r.applyForCluster(ctx, func() plan.Planner { return r.L7Firewall(services) }, apply.Options{Resyncs: true})
+}
+
+// applyForCluster applies a planner that no Service owns. It makes that only once the cluster's ID is known.
+func (r *Reconciler) applyForCluster(ctx context.Context, newPlanner func() plan.Planner, options apply.Options) reconcile.Result {
 	e, err := r.startedAsOwner(ctx)
 	if err != nil {
 		return failed(err)
 	}
-	return resultOf(e.Apply(ctx, r.L7Firewall(services), apply.Options{Resyncs: true}), l4.Status{})
+	return resultOf(e.Apply(ctx, newPlanner(), options), l4.Status{})
 }
 
 // L7Firewall returns the planner for the rules that admit the proxies to the L7Ports of services.

@@ -13,6 +13,7 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/l4/naming"
 	"github.com/gcelb/gcelb/gce/internal/plan"
 	"github.com/gcelb/gcelb/gce/internal/resource"
+	"github.com/gcelb/gcelb/internal/eligible"
 	"github.com/gcelb/gcelb/internal/reconcile"
 	"github.com/gcelb/gcelb/internal/xslices"
 )
@@ -47,11 +48,10 @@ func (r *Reconciler) SampleHealth(ctx context.Context, service *v1.Service, podN
 			return nil, err
 		}
 		// Under policy Local, the few healthy VMs of a large pool can be found only by their pods.
-		local := service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
-		blind := local && podNodes == nil && backend.ref.Kind == resource.TargetPool && backend.vms.Len() > maxPoolSample
+		mayMissHealthy := eligible.Local(service) && podNodes == nil && backend.ref.Kind == resource.TargetPool && backend.vms.Len() > maxPoolSample
 		for _, ip := range backend.addresses {
 			health := backend.healthAt(ip, probes)
-			if (health.Healthy > 0 || !blind) && (worst == nil || health.Healthy < worst.Healthy) {
+			if (health.Healthy > 0 || !mayMissHealthy) && (worst == nil || health.Healthy < worst.Healthy) {
 				worst = &health
 			}
 		}

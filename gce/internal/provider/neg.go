@@ -122,11 +122,7 @@ func (r *Reconciler) ReconcileNEGs(ctx context.Context, req reconcile.NEGRequest
 
 // ReconcileNEGFirewall applies NEGFirewall.
 func (r *Reconciler) ReconcileNEGFirewall(ctx context.Context, requests []reconcile.NEGRequest) reconcile.Result {
-	e, err := r.startedAsOwner(ctx)
-	if err != nil {
-		return failed(err)
-	}
-	return resultOf(e.Apply(ctx, r.NEGFirewall(requests), apply.Options{Resyncs: true}), l4.Status{})
+	return r.applyForCluster(ctx, func() plan.Planner { return r.NEGFirewall(requests) }, apply.Options{Resyncs: true})
 }
 
 // ServicesWithNEGs returns those that the cluster has endpoint groups for, whether or not they exist.

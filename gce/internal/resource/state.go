@@ -129,6 +129,16 @@ func (s *State) AddressesDescribed(description string) []*Object {
 	return sorted(s.addresses[description], func(*Object) bool { return true })
 }
 
+// DrainsConnections reports whether any backend service of group is known to have a draining timeout.
+func (s *State) DrainsConnections(group Ref) bool {
+	for user := range s.Users(group) {
+		if b := user.BackendService; b != nil && b.ConnectionDraining != nil && b.ConnectionDraining.DrainingTimeoutSec > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func sorted(objects sets.Set[*Object], keep func(*Object) bool) []*Object {
 	var kept []*Object
 	for o := range objects {

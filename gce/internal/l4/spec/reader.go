@@ -17,8 +17,10 @@ import (
 // MaxAnnotationBytes is the longest value that is read, source ranges aside.
 const MaxAnnotationBytes = 4096
 
-// resourceName is what Compute Engine accepts as the name of a resource.
 var resourceName = regexp.MustCompile(`^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+// IsResourceName reports whether Compute Engine accepts name as that of a resource.
+func IsResourceName(name string) bool { return resourceName.MatchString(name) }
 
 // reader reads a Service's settings and gathers what is wrong with them, so that one condition
 // can name every mistake.
@@ -80,7 +82,7 @@ func (r *reader) isTrue(key Key) bool { return r.oneOf(key, "true", "false") == 
 func (r *reader) names(key Key, most int, expected string) []string {
 	value, _ := r.text(key)
 	names := splitList(strings.ToLower(value))
-	if len(names) > most || slices.ContainsFunc(names, func(name string) bool { return !resourceName.MatchString(name) }) {
+	if len(names) > most || slices.ContainsFunc(names, func(name string) bool { return !IsResourceName(name) }) {
 		r.reject(key, expected)
 		return nil
 	}

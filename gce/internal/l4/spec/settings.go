@@ -56,7 +56,7 @@ func (r *reader) securityPolicy() *string {
 		return nil
 	case name == "none":
 		return new("")
-	case resourceName.MatchString(name):
+	case IsResourceName(name):
 		return &name
 	}
 	r.reject(SecurityPolicyKey, "the name of a Cloud Armor network edge policy, or none")
