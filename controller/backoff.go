@@ -38,3 +38,24 @@ func bounds(reason diag.Code) (first, longest time.Duration) {
 		return 15 * time.Second, 10 * time.Minute
 	}
 }
+
+const (
+	// listingCost is how long each listing of the cloud that a failed or interrupted edit caused holds back the Service's
+	// next edit. freeListingTime of that is forgiven, so that someone who corrects a mistake does not notice.
+	listingCost     = 5 * time.Second
+	freeListingTime = 20 * time.Second
+)
+
+// editBudget keeps a Service that is edited again and again, and fails each time, from using up the requests
+// that all Services share. The zero value has spent nothing.
+type editBudget struct{ paidUntil time.Time }
+
+func (b *editBudget) spend(listings int) {
+	if now := time.Now(); b.paidUntil.Before(now) {
+		b.paidUntil = now
+	}
+	b.paidUntil = b.paidUntil.Add(time.Duration(listings) * listingCost)
+}
+
+// delay returns how long the next edit has to wait, if that is above zero.
+func (b *editBudget) delay() time.Duration { return time.Until(b.paidUntil.Add(-freeListingTime)) }

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 )
 
 // blocked holds the Services that cannot have an address or a port because of others, so that each is reconciled
@@ -60,4 +61,18 @@ func (s *serviceSync) wakeBlocked() {
 	for _, uid := range s.blocked.changed(nameOf(s.service)) {
 		s.queue.Add(uid)
 	}
+}
+
+// enqueueBlockers queues the Services that this one waits for. Once is enough: they retry by themselves.
+func (s *serviceSync) enqueueBlockers(names []string) {
+	for _, name := range names {
+		other, err := cache.ParseObjectName(name)
+		if err != nil || slices.Contains(s.history.waitingFor, name) {
+			continue
+		}
+		if service, err := s.services.Services(other.Namespace).Get(other.Name); err == nil {
+			s.queue.Add(service.UID)
+		}
+	}
+	s.history.waitingFor = names
 }

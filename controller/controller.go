@@ -159,13 +159,3 @@ func (c *Controller) startWorkers(ctx context.Context) {
 	defer c.stopping.Unlock()
 	c.workers.Go(func() { c.dispatch(ctx) })
 }
-
-// eventLimits gives each reason its own rate limit. By default all events of a Service share one, and
-// routine ones would crowd out the warning that its traffic is about to be interrupted.
-func eventLimits() record.CorrelatorOptions {
-	return record.CorrelatorOptions{
-		SpamKeyFunc: func(e *v1.Event) string { return string(e.InvolvedObject.UID) + e.Reason },
-		// We repeat few events, so the default of 4,096 would mostly remember Services that are long gone.
-		LRUCacheSize: 256,
-	}
-}

@@ -3,9 +3,12 @@ package controller
 import (
 	"fmt"
 	"strings"
+	"sync"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/internal/diag"
@@ -88,4 +91,23 @@ func listChanges(changes []string) string {
 		return fmt.Sprintf("%s; and %d more", strings.Join(changes[:maxListedChanges], "; "), more)
 	}
 	return strings.Join(changes, "; ")
+}
+
+// reported remembers the warnings about nodes and the firewall rules for layer 7, so that each is raised once.
+type reported struct {
+	// nodes belongs to the node task.
+	nodes map[string]string
+	// l7 and negs are about the rules for layer 7 proxies. They share a metric, and so are written under firewalls.
+	l7, negs  firewallReport
+	firewalls sync.Mutex
+}
+
+// eventLimits gives each reason its own rate limit. By default all events of a Service share one, and
+// routine ones would crowd out the warning that its traffic is about to be interrupted.
+func eventLimits() record.CorrelatorOptions {
+	return record.CorrelatorOptions{
+		SpamKeyFunc: func(e *v1.Event) string { return string(e.InvolvedObject.UID) + e.Reason },
+		// We repeat few events, so the default of 4,096 would mostly remember Services that are long gone.
+		LRUCacheSize: 256,
+	}
 }

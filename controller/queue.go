@@ -72,3 +72,38 @@ func (o *urgentFirst) Pop() types.UID {
 	*next = (*next)[1:]
 	return uid
 }
+
+// interrupts holds a channel for each Service that is being reconciled.
+type interrupts struct {
+	mu    sync.Mutex
+	byUID map[types.UID]chan struct{}
+}
+
+// watchForUrgent returns a channel that is closed when uid is next added as urgent, or the queue is shut down.
+func (i *interrupts) watchForUrgent(uid types.UID) (interrupt <-chan struct{}, stop func()) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.byUID == nil {
+		i.byUID = map[types.UID]chan struct{}{}
+	}
+	i.byUID[uid] = make(chan struct{})
+	return i.byUID[uid], func() { i.interrupt(uid) }
+}
+
+func (i *interrupts) interrupt(uid types.UID) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if watcher := i.byUID[uid]; watcher != nil {
+		close(watcher)
+		delete(i.byUID, uid)
+	}
+}
+
+func (i *interrupts) interruptAll() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for _, watcher := range i.byUID {
+		close(watcher)
+	}
+	clear(i.byUID)
+}

@@ -1,9 +1,7 @@
 package controller
 
 import (
-	"cmp"
 	"context"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,15 +14,6 @@ import (
 
 // leftoversSettleTime lets the Services of a resync prune first.
 const leftoversSettleTime = 5 * time.Second
-
-// reported remembers the warnings about nodes and the firewall rules for layer 7, so that each is raised once.
-type reported struct {
-	// nodes belongs to the node task.
-	nodes map[string]string
-	// l7 and negs are about the rules for layer 7 proxies. They share a metric, and so are written under firewalls.
-	l7, negs  firewallReport
-	firewalls sync.Mutex
-}
 
 // resyncPeriodically reads the cloud and reconciles every Service, which writes only where there is drift.
 func (c *Controller) resyncPeriodically(ctx context.Context) {
@@ -67,25 +56,4 @@ func (c *Controller) deleteLeftovers(ctx context.Context) (time.Duration, error)
 func (c *Controller) liveServices() []types.UID {
 	listed := xslices.Map(c.servicesThat(eligible.Live), (*v1.Service).GetUID)
 	return append(listed, c.tracked.all()...)
-}
-
-func (c *Controller) syncMembers(ctx context.Context) (time.Duration, error) {
-	nodes := c.nodeSet.generation()
-	result := c.cloud.ReconcileMembers(ctx)
-	if len(result.Changes) > 0 && nodes == c.membersInSync && nodes == c.nodeSet.generation() {
-		c.reportSharedDrift(result.Changes)
-	}
-	if result.Err == nil && result.RecheckAfter == 0 {
-		c.membersInSync = nodes
-	}
-	return result.RecheckAfter, cmp.Or(result.RetryErr, result.Err)
-}
-
-// reportSharedDrift raises one event for a resource that belongs to no single Service.
-// It goes on the ConfigMap of the cluster's ID, which those resources are named after.
-func (c *Controller) reportSharedDrift(changes []string) {
-	driftRepairs.Inc()
-	cluster := &v1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: "kube-system", Name: "ingress-uid"}
-	message := "Shared backends had drifted, and we had to " + listChanges(changes)
-	c.events.Event(cluster, v1.EventTypeWarning, "DriftRepaired", message)
 }

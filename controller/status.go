@@ -9,12 +9,14 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gcelb/gcelb/internal/diag"
 	"github.com/gcelb/gcelb/internal/eligible"
 	"github.com/gcelb/gcelb/internal/reconcile"
+	"github.com/gcelb/gcelb/internal/servicepatch"
 )
 
 const (
@@ -199,4 +201,25 @@ func truncate(message string) string {
 	}
 	// A quote that is never closed keeps a shell from running half a command.
 	return strings.ToValidUTF8(message[:maxMessage], "") + ` "... (cut short; the controller's log has all of it)`
+}
+
+// patch edits the Service, if it still exists.
+func (s *serviceSync) patch(ctx context.Context, edit func(*v1.Service)) error {
+	if s.gone {
+		return nil
+	}
+	patched, err := servicepatch.Apply(ctx, s.kube.CoreV1(), s.service, edit)
+	s.remember(patched)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// remember keeps the result of a patch, which the watch has yet to deliver.
+func (s *serviceSync) remember(patched *v1.Service) {
+	if patched != nil {
+		s.service = patched
+		s.tracked.observe(patched, false)
+	}
 }

@@ -3,17 +3,8 @@ package controller
 import (
 	"context"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/semaphore"
-	"k8s.io/apimachinery/pkg/types"
-)
-
-const (
-	// listingCost is how long each listing of the cloud that a failed or interrupted edit caused holds back the Service's
-	// next edit. freeListingTime of that is forgiven, so that someone who corrects a mistake does not notice.
-	listingCost     = 5 * time.Second
-	freeListingTime = 20 * time.Second
 )
 
 // turn is one reconcile's use of a worker.
@@ -50,53 +41,4 @@ func (s *serviceSync) waiting(idle bool) {
 	if idle || s.background {
 		s.turn.yield()
 	}
-}
-
-// editBudget keeps a Service that is edited again and again, and fails each time, from using up the requests
-// that all Services share. The zero value has spent nothing.
-type editBudget struct{ paidUntil time.Time }
-
-func (b *editBudget) spend(listings int) {
-	if now := time.Now(); b.paidUntil.Before(now) {
-		b.paidUntil = now
-	}
-	b.paidUntil = b.paidUntil.Add(time.Duration(listings) * listingCost)
-}
-
-// delay returns how long the next edit has to wait, if that is above zero.
-func (b *editBudget) delay() time.Duration { return time.Until(b.paidUntil.Add(-freeListingTime)) }
-
-// interrupts holds a channel for each Service that is being reconciled.
-type interrupts struct {
-	mu    sync.Mutex
-	byUID map[types.UID]chan struct{}
-}
-
-// watchForUrgent returns a channel that is closed when uid is next added as urgent, or the queue is shut down.
-func (i *interrupts) watchForUrgent(uid types.UID) (interrupt <-chan struct{}, stop func()) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if i.byUID == nil {
-		i.byUID = map[types.UID]chan struct{}{}
-	}
-	i.byUID[uid] = make(chan struct{})
-	return i.byUID[uid], func() { i.interrupt(uid) }
-}
-
-func (i *interrupts) interrupt(uid types.UID) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if watcher := i.byUID[uid]; watcher != nil {
-		close(watcher)
-		delete(i.byUID, uid)
-	}
-}
-
-func (i *interrupts) interruptAll() {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	for _, watcher := range i.byUID {
-		close(watcher)
-	}
-	clear(i.byUID)
 }

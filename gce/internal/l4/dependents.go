@@ -3,7 +3,6 @@ package l4
 import (
 	"slices"
 
-	"github.com/gcelb/gcelb/gce/internal/l4/spec"
 	"github.com/gcelb/gcelb/gce/internal/plan"
 	"github.com/gcelb/gcelb/gce/internal/resource"
 	"github.com/gcelb/gcelb/internal/diag"
@@ -19,10 +18,6 @@ func (c *Cluster) attachments() resource.Collection {
 
 func (c *Cluster) routes() resource.Collection {
 	return resource.Collection{Kind: resource.Route, Project: c.Network.Project}
-}
-
-func isInternalRule(o *resource.Object) bool {
-	return o != nil && o.ForwardingRule != nil && placementOf(o).Scheme == spec.Internal
 }
 
 // dependentOf returns a resource of collection that has been looked up and names rule, or nil.

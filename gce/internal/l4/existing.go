@@ -1,7 +1,6 @@
 package l4
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -215,14 +214,6 @@ func (e *existing) inOurNetwork(o *resource.Object) bool {
 	return subnet.Project == e.cluster.Network.Project && (known || e.Subnets == nil)
 }
 
-// subnetOf returns the subnet of a forwarding rule or an address, or the zero Ref.
-func subnetOf(o *resource.Object) resource.Ref {
-	if o.Address != nil {
-		return resource.ParseRef(o.Address.Subnetwork)
-	}
-	return resource.ParseRef(o.ForwardingRule.Subnetwork)
-}
-
 func (e *existing) subnetNamed(name string) (resource.Subnet, bool) {
 	return e.findSubnet(func(s resource.Subnet) bool { return s.Ref.Name == name })
 }
@@ -232,58 +223,6 @@ func (e *existing) findSubnet(match func(resource.Subnet) bool) (resource.Subnet
 		return e.Subnets[i], true
 	}
 	return resource.Subnet{}, false
-}
-
-// placementOf returns the placement of a forwarding rule or an address.
-func placementOf(o *resource.Object) spec.Placement {
-	if a := o.Address; a != nil {
-		return spec.Placement{
-			Scheme: cmp.Or(spec.Scheme(a.AddressType), spec.External),
-			Tier:   cmp.Or(spec.Tier(a.NetworkTier), spec.Premium),
-			Subnet: subnetOf(o).Name,
-		}
-	}
-	rule := o.ForwardingRule
-	return spec.Placement{
-		Scheme:       cmp.Or(spec.Scheme(rule.LoadBalancingScheme), spec.External),
-		Tier:         cmp.Or(spec.Tier(rule.NetworkTier), spec.Premium),
-		Subnet:       subnetOf(o).Name,
-		GlobalAccess: rule.AllowGlobalAccess,
-	}
-}
-
-func schemeOfBackend(o *resource.Object) spec.Scheme {
-	if o.TargetPool != nil {
-		return spec.External
-	}
-	return cmp.Or(spec.Scheme(o.BackendService.LoadBalancingScheme), spec.External)
-}
-
-// kindOfBackend returns "" for an internal backend service without groups, which could be of either kind.
-func kindOfBackend(o *resource.Object) spec.Backend {
-	switch groups := groupsOf(o); {
-	case o.TargetPool != nil, len(groups) > 0 && groups[0].Kind != resource.EndpointGroup:
-		return spec.Classic
-	case len(groups) > 0, schemeOfBackend(o) == spec.External:
-		return spec.NEG
-	}
-	return ""
-}
-
-func groupsOf(backend *resource.Object) []resource.Ref {
-	return slices.DeleteFunc(slices.Clone(backend.Uses), func(ref resource.Ref) bool { return !ref.Kind.IsGroup() })
-}
-
-func isHealthCheck(ref resource.Ref) bool {
-	return ref.Kind == resource.HTTPHealthCheck || ref.Kind == resource.HealthCheck || ref.Kind == resource.RegionHealthCheck
-}
-
-// healthCheckOf returns the health check of a target pool or backend service, or the zero Ref.
-func healthCheckOf(backend *resource.Object) resource.Ref {
-	if i := slices.IndexFunc(backend.Uses, isHealthCheck); i >= 0 {
-		return backend.Uses[i]
-	}
-	return resource.Ref{}
 }
 
 // isLocal reports whether backend is probed on a Service's own health port, as under policy Local.

@@ -315,3 +315,13 @@ func (m *Model) firewallRefs(family spec.Family, purposes ...FirewallPurpose) []
 	}
 	return refs
 }
+
+func (m *Model) targets() (refs []resource.Ref) {
+	for _, pool := range m.TargetPools {
+		refs = append(refs, pool.Ref)
+	}
+	for _, service := range m.BackendServices {
+		refs = append(refs, service.Ref)
+	}
+	return refs
+}

@@ -8,7 +8,7 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/resource"
 )
 
-// order says which step waits for which. Nothing else does. built are the steps towards what m lists, pruned
+// order says which step waits for which. No other file does. built are the steps towards what m lists, pruned
 // delete what it does not list, and labels come last.
 func order(m *Model, e *existing, built, pruned, labels plan.Steps) {
 	orderEachResource(slices.Concat(built, labels))
@@ -17,7 +17,23 @@ func order(m *Model, e *existing, built, pruned, labels plan.Steps) {
 		orderFrontend(m, f, built, backends)
 	}
 
-	// A port that overflows one rule for layer 7 proxies is in a later one before it leaves.
+	orderL7Firewalls(m, built)
+	orderTakeover(e, built, pruned)
+
+	orderDeletions(e, built, pruned)
+
+	// A forwarding rule cannot be created on an address that is being labelled.
+	labels.WaitFor(built.OfKind(resource.ForwardingRule).That(resource.Create))
+
+	// With some forwarding rules replaced and some not, the next plan might choose differently.
+	for _, step := range slices.Concat(built, pruned, labels).OfKind(resource.ForwardingRule) {
+		step.DelaysPlanning = true
+	}
+	markFollowers(e, slices.Concat(built, pruned, labels))
+}
+
+// orderL7Firewalls puts a port that overflows one rule for layer 7 proxies in a later one before it leaves.
+func orderL7Firewalls(m *Model, built plan.Steps) {
 	for _, family := range spec.AllFamilies() {
 		for _, refs := range [][]resource.Ref{m.firewallRefs(family, AdmitL7), m.firewallRefs(family, AdmitL7ToPods)} {
 			for i, ref := range refs {
@@ -25,9 +41,9 @@ func order(m *Model, e *existing, built, pruned, labels plan.Steps) {
 			}
 		}
 	}
+}
 
-	orderTakeover(e, built, pruned)
-
+func orderDeletions(e *existing, built, pruned plan.Steps) {
 	// A resource is deleted after those that refer to it.
 	deletions := slices.Concat(built, pruned).That(resource.Delete)
 	for _, step := range deletions {
@@ -51,15 +67,6 @@ func order(m *Model, e *existing, built, pruned, labels plan.Steps) {
 	// Forwarding rules go first, because the deny rule and the address have to outlive them.
 	rules := pruned.OfKind(resource.ForwardingRule)
 	late.Without(rules).WaitFor(rules)
-
-	// A forwarding rule cannot be created on an address that is being labelled.
-	labels.WaitFor(built.OfKind(resource.ForwardingRule).That(resource.Create))
-
-	// With some forwarding rules replaced and some not, the next plan might choose differently.
-	for _, step := range slices.Concat(built, pruned, labels).OfKind(resource.ForwardingRule) {
-		step.DelaysPlanning = true
-	}
-	markFollowers(e, slices.Concat(built, pruned, labels))
 }
 
 // markFollowers marks the changes of members that nothing else waits for, in the Service's own serving backends.
@@ -140,6 +147,32 @@ type backendSteps struct {
 }
 
 func orderBackends(m *Model, state *resource.State, steps plan.Steps) backendSteps {
+	check := orderHealthCheck(m, steps)
+	backends := backendSteps{ready: map[resource.Ref]plan.Steps{}}
+	for _, pool := range m.TargetPools {
+		ready := steps.On(pool.Ref).That(resource.Create, resource.AddHealthCheck, resource.AddMembers)
+		// A further rule does not wait for a pool that serves to catch up with the nodes.
+		if pool.ServesIncomplete || state.Used(pool.Ref) {
+			ready = ready.Except(resource.AddMembers)
+		}
+		backends.ready[pool.Ref] = ready
+		backends.prepared = append(backends.prepared, ready...)
+	}
+	for _, service := range m.BackendServices {
+		ready, prepared := orderBackendService(service, state, steps, check)
+		backends.ready[service.Ref] = ready
+		backends.prepared = append(backends.prepared, prepared...)
+	}
+	// No zone loses nodes before every zone has its new ones.
+	for _, kind := range []resource.Kind{resource.InstanceGroup, resource.EndpointGroup} {
+		groups := steps.OfKind(kind)
+		groups.That(resource.RemoveMembers).WaitFor(groups.That(resource.Create, resource.AddMembers))
+	}
+	return backends
+}
+
+// orderHealthCheck returns the steps on the health check.
+func orderHealthCheck(m *Model, steps plan.Steps) plan.Steps {
 	var check, probeFirewalls plan.Steps
 	// While an address is given up, probes cannot reach it. But then its forwarding rules are about to go.
 	for _, f := range m.Frontends {
@@ -156,56 +189,40 @@ func orderBackends(m *Model, state *resource.State, steps plan.Steps) backendSte
 	// A new backend needs its health check to exist. A live one moves to another only when probes can reach it.
 	steps.OfKind(resource.TargetPool, resource.BackendService).That(resource.Create).WaitFor(check)
 	steps.Filter(swapsHealthCheck).WaitFor(check, probeFirewalls)
+	return check
+}
 
-	backends := backendSteps{ready: map[resource.Ref]plan.Steps{}}
-	for _, pool := range m.TargetPools {
-		ready := steps.On(pool.Ref).That(resource.Create, resource.AddHealthCheck, resource.AddMembers)
-		// A further rule does not wait for a pool that serves to catch up with the nodes.
-		if pool.ServesIncomplete || state.Used(pool.Ref) {
-			ready = ready.Except(resource.AddMembers)
-		}
-		backends.ready[pool.Ref] = ready
-		backends.prepared = append(backends.prepared, ready...)
+// orderBackendService returns the part of backendSteps that is about service and its groups.
+func orderBackendService(service BackendService, state *resource.State, steps, check plan.Steps) (ready, prepared plan.Steps) {
+	own, groups := steps.On(service.Ref), steps.On(service.Groups...)
+	filled := groups.That(resource.Create, resource.AddMembers)
+	if len(own) == 0 && state.Used(service.Ref) {
+		filled = filled.That(resource.Create)
 	}
-	for _, service := range m.BackendServices {
-		own, groups := steps.On(service.Ref), steps.On(service.Groups...)
-		filled := groups.That(resource.Create, resource.AddMembers)
-		if len(own) == 0 && state.Used(service.Ref) {
-			filled = filled.That(resource.Create)
-		}
-		// A new backend service can be created while its groups are being filled: no rule points at it yet. But an instance
-		// group that was made without a network cannot be a backend until its first VM has given it one.
-		lackNetwork := filled.OfKind(resource.InstanceGroup).Filter(func(s *plan.Step) bool {
-			group := state.Get(s.Ref)
-			return group != nil && group.InstanceGroup.Network == ""
-		})
-		own.That(resource.Create).WaitFor(filled.That(resource.Create), lackNetwork)
-		own.That(resource.Update).WaitFor(filled)
-		// Nodes are removed only once the groups of their replacements are attached.
-		// But a VM that keeps an instance group from being attached goes first.
-		removals := groups.That(resource.RemoveMembers)
-		first := removals.OfKind(resource.InstanceGroup).Filter(func(s *plan.Step) bool { return !state.Used(s.Ref) })
-		own.WaitFor(first)
-		removals.Without(first).WaitFor(own.That(resource.Update))
-		backends.ready[service.Ref] = slices.Concat(own, filled)
-		backends.prepared = append(backends.prepared, filled...)
+	// A new backend service can be created while its groups are being filled: no rule points at it yet. But an instance
+	// group that was made without a network cannot be a backend until its first VM has given it one.
+	lackNetwork := filled.OfKind(resource.InstanceGroup).Filter(func(s *plan.Step) bool {
+		group := state.Get(s.Ref)
+		return group != nil && group.InstanceGroup.Network == ""
+	})
+	own.That(resource.Create).WaitFor(filled.That(resource.Create), lackNetwork)
+	own.That(resource.Update).WaitFor(filled)
+	// Nodes are removed only once the groups of their replacements are attached.
+	// But a VM that keeps an instance group from being attached goes first.
+	removals := groups.That(resource.RemoveMembers)
+	first := removals.OfKind(resource.InstanceGroup).Filter(func(s *plan.Step) bool { return !state.Used(s.Ref) })
+	own.WaitFor(first)
+	removals.Without(first).WaitFor(own.That(resource.Update))
+	ready = slices.Concat(own, filled)
 
-		if len(own.Filter(changesProtocol)) == 0 {
-			backends.prepared = append(backends.prepared, own...)
-			continue
-		}
-		// The protocol cannot change under a forwarding rule, so this one step falls between the old rule and the new.
-		backends.prepared = append(backends.prepared, check...)
-		for rule := range state.Users(service.Ref) {
-			own.WaitFor(steps.On(rule.Ref).That(resource.Delete))
-		}
+	if len(own.Filter(changesProtocol)) == 0 {
+		return ready, slices.Concat(filled, own)
 	}
-	// No zone loses nodes before every zone has its new ones.
-	for _, kind := range []resource.Kind{resource.InstanceGroup, resource.EndpointGroup} {
-		groups := steps.OfKind(kind)
-		groups.That(resource.RemoveMembers).WaitFor(groups.That(resource.Create, resource.AddMembers))
+	// The protocol cannot change under a forwarding rule, so this one step falls between the old rule and the new.
+	for rule := range state.Users(service.Ref) {
+		own.WaitFor(steps.On(rule.Ref).That(resource.Delete))
 	}
-	return backends
+	return ready, slices.Concat(filled, check)
 }
 
 func changesProtocol(step *plan.Step) bool {

@@ -123,17 +123,3 @@ func (r *resolver) retireInheritedRules(f *Frontend) {
 		f.Live = f.Live || rule.IP == f.IP
 	}
 }
-
-// BackendVMs returns the VMs of target pools and backend services, as far as their groups' members are known.
-func BackendVMs(state *resource.State, backends ...*resource.Object) sets.Set[resource.VM] {
-	vms := sets.New[resource.VM]()
-	for _, backend := range backends {
-		vms = vms.Union(backend.Members)
-		for _, ref := range groupsOf(backend) {
-			if group := state.Get(ref); group != nil {
-				vms = vms.Union(group.Members)
-			}
-		}
-	}
-	return vms
-}

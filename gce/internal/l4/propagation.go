@@ -56,7 +56,3 @@ func (d *differ) checksAdmittedBy(ref resource.Ref) (checks []resource.Ref) {
 	}
 	return checks
 }
-
-func isBackend(ref resource.Ref) bool {
-	return ref.Kind == resource.TargetPool || ref.Kind == resource.BackendService
-}

@@ -1,6 +1,7 @@
 package l4
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/nodes"
 	"github.com/gcelb/gcelb/gce/internal/plan"
 	"github.com/gcelb/gcelb/gce/internal/resource"
+	"github.com/gcelb/gcelb/internal/diag"
 )
 
 // This file has what the Service's condition needs to know of a plan.
@@ -66,12 +68,34 @@ func (s *Service) WithoutNodes(in plan.Input) (vms []sets.Set[resource.VM]) {
 	return vms
 }
 
-func (m *Model) targets() (refs []resource.Ref) {
-	for _, pool := range m.TargetPools {
-		refs = append(refs, pool.Ref)
+func statusOf(e *existing, m *Model, steps plan.Steps) Status {
+	reshapes := func(step *plan.Step) bool { return e.reshapes(step) && !e.returnsFromBridge(m, step) }
+	status := Status{Serving: true, Reshaping: slices.ContainsFunc(steps, reshapes)}
+	if len(m.TargetPools) > 0 {
+		status.Backend = m.TargetPools[0].Ref
+	} else {
+		status.Backend = m.BackendServices[0].Ref
 	}
-	for _, service := range m.BackendServices {
-		refs = append(refs, service.Ref)
+	// Until a backend has the desired health check, its probes may not be admitted on a new address.
+	swapsCheck := len(steps.Filter(swapsHealthCheck)) > 0
+	for _, f := range m.Frontends {
+		missing := slices.Concat(
+			steps.On(f.ruleRefs()...).That(resource.Create),
+			steps.On(m.firewallRefs(f.Family, AdmitClients, AdmitProbes, DenyTheRest)...))
+		published := e.publishedIP(f.Family)
+		if len(missing)+len(f.Waiting) == 0 && !f.AwaitsDenyRule && (published == f.IP || !swapsCheck) {
+			status.Addresses = append(status.Addresses, f.IP)
+			continue
+		}
+		status.Serving = false
+		if published.IsValid() && (published == f.IP || e.holds(published)) {
+			status.Addresses = append(status.Addresses, published)
+		}
+		for _, wait := range f.Waiting {
+			status.WaitingFor = append(status.WaitingFor, wait.Service)
+			status.Waiting = errors.Join(status.Waiting, diag.Errorf(diag.ResourceConflict,
+				"waiting for Service %.200q to give up %s ports %s of address %s", wait.Service, wait.Protocol, wait.Ports, f.IP))
+		}
 	}
-	return refs
+	return status
 }

@@ -1,6 +1,7 @@
 package l4
 
 import (
+	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	"github.com/gcelb/gcelb/gce/internal/l4/spec"
 	"github.com/gcelb/gcelb/gce/internal/nodes"
 	"github.com/gcelb/gcelb/gce/internal/plan"
+	"github.com/gcelb/gcelb/gce/internal/ports"
 	"github.com/gcelb/gcelb/gce/internal/resource"
 	"github.com/gcelb/gcelb/internal/diag"
 )
@@ -67,40 +69,47 @@ func (r *resolver) resolve() (*Model, error) {
 		return nil, err
 	}
 	for _, family := range families {
-		f, err := r.resolveAddress(m.Placement, family, requested[family])
-		if err != nil {
+		if err := r.addFrontend(m, family, requested[family], targets); err != nil {
 			return nil, err
 		}
-		if why := r.checkMayBePublic(m.Scheme, f); why != nil {
-			if family == spec.IPv4 {
-				return nil, why
-			}
-			if _, err := r.withoutIPv6(m.Scheme, why); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		// Only a firewall rule that we write ourselves can close a port that a forwarding rule still has.
-		canClosePorts := r.cluster.ManageFirewalls && !r.isManual(r.cluster.ref(resource.Firewall, r.name.ClientFirewall(family)))
-		if err := r.resolveRules(m, f, targets, canClosePorts); err != nil {
-			return nil, err
-		}
-		if err := r.checkPortsAreGivenUp(f); err != nil {
-			return nil, err
-		}
-		r.resolveReservation(m.Placement, f, requested[family].IsValid())
-		firewalls, err := r.resolveFirewalls(m, f)
-		if err != nil {
-			return nil, err
-		}
-		m.Frontends = append(m.Frontends, f)
-		m.Firewalls = append(m.Firewalls, firewalls...)
 	}
 	m.Firewalls = append(m.Firewalls, r.firewallsOfDroppedFamilies()...)
 	if m.SecurityPolicy, err = r.resolveSecurityPolicy(m); err != nil {
 		return nil, err
 	}
 	return m, nil
+}
+
+// addFrontend adds to the Model the address of family, with its forwarding rules and firewall rules. It adds nothing
+// for an IPv6 address that the Service may not have, and can do without.
+func (r *resolver) addFrontend(m *Model, family spec.Family, requested netip.Addr, targets map[ports.Protocol]resource.Ref) error {
+	f, err := r.resolveAddress(m.Placement, family, requested)
+	if err != nil {
+		return err
+	}
+	if why := r.checkMayBePublic(m.Scheme, f); why != nil {
+		if family == spec.IPv4 {
+			return why
+		}
+		_, err := r.withoutIPv6(m.Scheme, why)
+		return err
+	}
+	// Only a firewall rule that we write ourselves can close a port that a forwarding rule still has.
+	canClosePorts := r.cluster.ManageFirewalls && !r.isManual(r.cluster.ref(resource.Firewall, r.name.ClientFirewall(family)))
+	if err := r.resolveRules(m, f, targets, canClosePorts); err != nil {
+		return err
+	}
+	if err := r.checkPortsAreGivenUp(f); err != nil {
+		return err
+	}
+	r.resolveReservation(m.Placement, f, requested.IsValid())
+	firewalls, err := r.resolveFirewalls(m, f)
+	if err != nil {
+		return err
+	}
+	m.Frontends = append(m.Frontends, f)
+	m.Firewalls = append(m.Firewalls, firewalls...)
+	return nil
 }
 
 // adopted reports whether upstream built any part of the load balancer.

@@ -149,10 +149,6 @@ func (r *resolver) resolveTargetPool(check resource.Ref, selected []nodes.Node) 
 	return pool
 }
 
-func affinityOf(pool *resource.Object) Affinity {
-	return cmp.Or(Affinity(pool.TargetPool.SessionAffinity), noAffinity)
-}
-
 func (r *resolver) affinity() Affinity {
 	if r.spec.ClientAffinity {
 		return clientIPAffinity

@@ -21,21 +21,23 @@ func (r *resolver) carryOverSettings(m *Model, target resource.Ref, protocol por
 		have = nil // It is deleted, and made again.
 	}
 	r.leavesBackend = true
-	lacks := func(setting string) diag.CodedError {
-		return diag.Errorf(diag.ResourceConflict,
-			"the edit needs a new backend, %s, which would lack the %s that someone has set on %s", target, setting, old.Ref)
-	}
-	lost := func(setting string) error {
-		return lacks(setting).WithFix("undo the edit, or remove that setting and set it again afterwards")
-	}
+	change := backendChange{old: old, target: target}
 	switch policy := SecurityPolicyOf(old); {
 	case r.spec.SecurityPolicy == nil && policy != resource.Ref{} && policy != SecurityPolicyOf(have):
-		return lacks("Cloud Armor policy").WithFix("undo the edit, or set annotation %s to its name or to none", spec.SecurityPolicyKey)
+		return change.wouldLack("Cloud Armor policy").
+			WithFix("undo the edit, or set annotation %s to its name or to none", spec.SecurityPolicyKey)
 	case old.TargetPool != nil && old.TargetPool.BackupPool != "":
-		return lost("backup pool")
+		return change.wouldLose("backup pool")
 	case old.TargetPool != nil:
 		return nil
 	}
+	return r.carryOverServiceSettings(m, change, have, protocol)
+}
+
+// carryOverServiceSettings is carryOverSettings for a backend service that is replaced.
+// have is the target, if that exists and stays.
+func (r *resolver) carryOverServiceSettings(m *Model, change backendChange, have *resource.Object, protocol ports.Protocol) error {
+	old, target := change.old, change.target
 	// A shared backend service is not one Service's to change, so it has to have the settings already.
 	missing := foreignSettingsOf(old).without(foreignSettingsOf(have))
 	if r.spec.LogSampleRate != nil && !r.spec.Logs() {
@@ -47,15 +49,15 @@ func (r *resolver) carryOverSettings(m *Model, target resource.Ref, protocol por
 	canSetAll := canSet && schemeOfBackend(old) == m.Scheme // All but logging differ between the schemes.
 	switch {
 	case missing.Logging != nil && !canSet:
-		return lacks("logging").WithFix("undo the edit, or set annotation %s to off", spec.LoggingKey)
+		return change.wouldLack("logging").WithFix("undo the edit, or set annotation %s to off", spec.LoggingKey)
 	case tracksUDP && !canSet:
-		return lacks("tracking of UDP flows").WithFix("undo the edit, or set annotation %s to false", spec.TrackUDPKey)
+		return change.wouldLack("tracking of UDP flows").WithFix("undo the edit, or set annotation %s to false", spec.TrackUDPKey)
 	case missing.ConnectionTracking != nil && !canSetAll:
-		return lost("connection tracking policy")
+		return change.wouldLose("connection tracking policy")
 	case missing.Failover != nil && !canSetAll:
-		return lost("failover policy")
+		return change.wouldLose("failover policy")
 	case missing.Subsetting != nil && !canSetAll:
-		return lost("backend subsetting")
+		return change.wouldLose("backend subsetting")
 	case canSet:
 		m.BackendServices[i].ForeignSettings = missing
 		if tracksUDP {
@@ -66,6 +68,23 @@ func (r *resolver) carryOverSettings(m *Model, target resource.Ref, protocol por
 		}
 	}
 	return nil
+}
+
+// backendChange is a move of traffic from one target pool or backend service to another.
+type backendChange struct {
+	old    *resource.Object
+	target resource.Ref
+}
+
+// wouldLack refuses the change for the sake of a setting. The caller adds the fix.
+func (c backendChange) wouldLack(setting string) diag.CodedError {
+	return diag.Errorf(diag.ResourceConflict,
+		"the edit needs a new backend, %s, which would lack the %s that someone has set on %s", c.target, setting, c.old.Ref)
+}
+
+// wouldLose is wouldLack for a setting that has no annotation.
+func (c backendChange) wouldLose(setting string) error {
+	return c.wouldLack(setting).WithFix("undo the edit, or remove that setting and set it again afterwards")
 }
 
 // replacedBackend returns the backend whose traffic target is about to take or share, or nil if target has it already.

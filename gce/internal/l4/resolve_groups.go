@@ -97,14 +97,6 @@ func (r *resolver) ownMembers(choice groupChoice) []nodes.Node {
 	return nodes.Subset(selected, limit)
 }
 
-func membersOf(objects []*resource.Object) sets.Set[resource.VM] {
-	members := sets.New[resource.VM]()
-	for _, o := range objects {
-		members = members.Union(o.Members)
-	}
-	return members
-}
-
 func (e *existing) sharedEndpointGroups() []Group {
 	return e.endpointGroups(e.cluster.ID.Prefix(), e.Nodes.Shared)
 }

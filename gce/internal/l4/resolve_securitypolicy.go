@@ -93,14 +93,3 @@ func (r *resolver) checkSecurityPolicyExists(policy resource.Ref) error {
 	}
 	return nil
 }
-
-// SecurityPolicyOf returns the zero Ref for a target pool or backend service that has no policy, or is nil.
-func SecurityPolicyOf(backend *resource.Object) resource.Ref {
-	switch {
-	case backend == nil:
-		return resource.Ref{}
-	case backend.TargetPool != nil:
-		return resource.ParseRef(backend.TargetPool.SecurityPolicy)
-	}
-	return resource.ParseRef(backend.BackendService.SecurityPolicy)
-}

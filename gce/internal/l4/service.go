@@ -8,7 +8,6 @@ package l4
 
 import (
 	"cmp"
-	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -117,48 +116,66 @@ func (s *Service) Owner() plan.Owner { return OwnerFor(s.Name) }
 func (s *Service) Plan(in plan.Input) plan.Plan {
 	e := findExisting(in, s)
 	s.Model, s.Status = &Model{}, Status{}
-	if rule := e.get(resource.ForwardingRule, string(s.Name)); rule != nil && legacy.IsIngressGCEs(s.Name, rule) ||
-		s.OnlyIfBuilt && len(e.own) == 0 {
+	switch {
+	case s.belongsToIngressGCE(e):
 		s.Status.Elsewhere = true
 		return plan.Plan{}
-	}
-	if s.Spec == nil {
+	case s.Spec == nil:
 		return diff(e, s.Model, plan.Findings{})
+	case s.Delete:
+		return s.planRemoval(e)
+	case s.Invalid != nil:
+		return s.planUnchanged(e, s.Invalid)
 	}
-	if s.Delete {
-		for _, rule := range e.rules() {
-			if !slices.Contains(s.Status.Addresses, rule.IP) {
-				s.Status.Addresses = append(s.Status.Addresses, rule.IP)
-			}
-		}
-		r := newResolver(e, s)
-		r.Findings = plan.Findings{} // Warnings about the Spec no longer matter.
-		s.Model = r.resolveRemoval()
-		p := diff(e, s.Model, r.Findings)
-		p.Refusal = cmp.Or(p.Refusal, e.checkIDUnchanged())
-		return p
-	}
-	refusal := s.Invalid
-	if refusal == nil {
-		r := newResolver(e, s)
-		var p plan.Plan
-		if s.Model, refusal = r.resolve(); refusal == nil {
-			p = diff(e, e.withDrainingNodes(s.Model), r.Findings)
-			if refusal = p.Refusal; refusal == nil && !s.NodesOnly {
-				refusal = r.checkDependents(s.Model, &p)
-			}
-			if refusal == nil && !s.NodesOnly {
-				s.moved, s.Status = r.moved, statusOf(e, s.Model, p.Steps)
-				if s.Status.Waiting != nil {
-					s.Status.BlockedBy = r.otherServicesOnAddresses()
-				}
-				p.NeedsFreshCache, p.Repairs = r.leavesBackend, s.WasReady && s.Status.Reshaping
-				r.claimPorts(&p.Claim, s.Model.Frontends)
-				return p
-			}
+	return s.planSpec(e)
+}
+
+func (s *Service) belongsToIngressGCE(e *existing) bool {
+	rule := e.get(resource.ForwardingRule, string(s.Name))
+	return rule != nil && legacy.IsIngressGCEs(s.Name, rule) || s.OnlyIfBuilt && len(e.own) == 0
+}
+
+func (s *Service) planRemoval(e *existing) plan.Plan {
+	for _, rule := range e.rules() {
+		if !slices.Contains(s.Status.Addresses, rule.IP) {
+			s.Status.Addresses = append(s.Status.Addresses, rule.IP)
 		}
 	}
-	// No edit is made by half: the desired state of a refused Service is what it has.
+	r := newResolver(e, s)
+	r.Findings = plan.Findings{} // Warnings about the Spec no longer matter.
+	s.Model = r.resolveRemoval()
+	p := diff(e, s.Model, r.Findings)
+	p.Refusal = cmp.Or(p.Refusal, e.checkIDUnchanged())
+	return p
+}
+
+// planSpec plans what the Spec asks for, unless that is refused.
+func (s *Service) planSpec(e *existing) plan.Plan {
+	r := newResolver(e, s)
+	m, refusal := r.resolve()
+	if refusal != nil {
+		return s.planUnchanged(e, refusal)
+	}
+	p := diff(e, e.withDrainingNodes(m), r.Findings)
+	// An update of nodes comes this far only to learn whether the Spec would be refused.
+	if p.Refusal != nil || s.NodesOnly {
+		return s.planUnchanged(e, p.Refusal)
+	}
+	if refusal := r.checkDependents(m, &p); refusal != nil {
+		return s.planUnchanged(e, refusal)
+	}
+	s.Model, s.moved, s.Status = m, r.moved, statusOf(e, m, p.Steps)
+	if s.Status.Waiting != nil {
+		s.Status.BlockedBy = r.otherServicesOnAddresses()
+	}
+	p.NeedsFreshCache, p.Repairs = r.leavesBackend, s.WasReady && s.Status.Reshaping
+	r.claimPorts(&p.Claim, m.Frontends)
+	return p
+}
+
+// planUnchanged keeps what the Service has, with backends that follow the nodes, so that no edit is made by half.
+// refusal is nil for an update of nodes whose Spec could be applied.
+func (s *Service) planUnchanged(e *existing, refusal error) plan.Plan {
 	r := newResolver(e, s)
 	s.Model, s.Status.Addresses = r.resolveUnchanged(refusal != nil, s.NodesOnly), s.Published
 	p := diff(e, e.withDrainingNodes(s.Model), r.Findings)
@@ -172,17 +189,6 @@ func (s *Service) Plan(in plan.Input) plan.Plan {
 	return p
 }
 
-// Holdings returns a planner with no steps, that claims the ports which the Service has today. It stands in for a
-// Service that is paused, or that has not been reconciled yet.
-func (s *Service) Holdings() plan.Planner { return holdings{s} }
-
-type holdings struct{ *Service }
-
-func (h holdings) Plan(in plan.Input) (p plan.Plan) {
-	newResolver(findExisting(in, h.Service), h.Service).claimHeldPorts(&p.Claim, nil)
-	return p
-}
-
 // HasResources reports whether anything that gcelb made or adopted for the Service still exists. An address that
 // stays on purpose does not count. Neither does what upstream built, while that may be running.
 func (s *Service) HasResources(in plan.Input) bool {
@@ -192,36 +198,4 @@ func (s *Service) HasResources(in plan.Input) bool {
 		}
 		return naming.DescriptionOf(o).ByGCELB() || !s.Cluster.BesideUpstream
 	})
-}
-
-func statusOf(e *existing, m *Model, steps plan.Steps) Status {
-	reshapes := func(step *plan.Step) bool { return e.reshapes(step) && !e.returnsFromBridge(m, step) }
-	status := Status{Serving: true, Reshaping: slices.ContainsFunc(steps, reshapes)}
-	if len(m.TargetPools) > 0 {
-		status.Backend = m.TargetPools[0].Ref
-	} else {
-		status.Backend = m.BackendServices[0].Ref
-	}
-	// Until a backend has the desired health check, its probes may not be admitted on a new address.
-	swapsCheck := len(steps.Filter(swapsHealthCheck)) > 0
-	for _, f := range m.Frontends {
-		missing := slices.Concat(
-			steps.On(f.ruleRefs()...).That(resource.Create),
-			steps.On(m.firewallRefs(f.Family, AdmitClients, AdmitProbes, DenyTheRest)...))
-		published := e.publishedIP(f.Family)
-		if len(missing)+len(f.Waiting) == 0 && !f.AwaitsDenyRule && (published == f.IP || !swapsCheck) {
-			status.Addresses = append(status.Addresses, f.IP)
-			continue
-		}
-		status.Serving = false
-		if published.IsValid() && (published == f.IP || e.holds(published)) {
-			status.Addresses = append(status.Addresses, published)
-		}
-		for _, wait := range f.Waiting {
-			status.WaitingFor = append(status.WaitingFor, wait.Service)
-			status.Waiting = errors.Join(status.Waiting, diag.Errorf(diag.ResourceConflict,
-				"waiting for Service %.200q to give up %s ports %s of address %s", wait.Service, wait.Protocol, wait.Ports, f.IP))
-		}
-	}
-	return status
 }

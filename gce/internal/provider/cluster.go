@@ -2,50 +2,20 @@ package provider
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/klog/v2"
 
 	"github.com/gcelb/gcelb/gce/internal/apply"
-	"github.com/gcelb/gcelb/gce/internal/cache"
 	"github.com/gcelb/gcelb/gce/internal/compute"
 	"github.com/gcelb/gcelb/gce/internal/l4"
-	"github.com/gcelb/gcelb/gce/internal/l4/naming"
 	"github.com/gcelb/gcelb/gce/internal/l4/spec"
-	"github.com/gcelb/gcelb/gce/internal/nodes"
 	"github.com/gcelb/gcelb/gce/internal/plan"
 	"github.com/gcelb/gcelb/gce/internal/ports"
-	"github.com/gcelb/gcelb/gce/internal/resource"
 	"github.com/gcelb/gcelb/internal/reconcile"
 	"github.com/gcelb/gcelb/internal/xslices"
 )
-
-// SetNodes sets the nodes that load balancers send traffic to. It returns what is wrong with
-// any of them, by node name. After an error the previous nodes stay in force. The draining nodes
-// stay wherever they are backends, and are added nowhere.
-func (r *Reconciler) SetNodes(ctx context.Context, all []*v1.Node, draining ...*v1.Node) (map[string]string, error) {
-	e, err := r.started(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if r.servesNEGs {
-		e.Nodes.SetExcluded(r.excludedNodes(all))
-	}
-	problems, err := e.Nodes.Set(ctx, all, draining...)
-	byNode := map[string]string{}
-	for _, problem := range problems {
-		byNode[problem.Node] = problem.Message
-	}
-	return byNode, err
-}
-
-// NeedsPodNodes reports whether a cluster of count nodes is too large for all of them to be backends.
-func (*Reconciler) NeedsPodNodes(count int) bool { return count > nodes.MaxEligible }
 
 // Refresh lists the cloud again in the background, so that the reconciles that follow see drift.
 func (r *Reconciler) Refresh(ctx context.Context) error {
@@ -69,27 +39,6 @@ func (r *Reconciler) RetryZones(ctx context.Context) (recovered bool, err error)
 		return false, err
 	}
 	return e.RetryZones(compute.Background(ctx))
-}
-
-// UnreadNodes returns an error if some nodes are only taken to exist, because their zone could not be read.
-func (r *Reconciler) UnreadNodes() error {
-	current, _ := r.engine.Load().Nodes.Current()
-	return current.UnreadErr()
-}
-
-// DeleteLeftovers deletes the groups and shared resources that have outlived their last Service.
-// live returns the Services that exist.
-func (r *Reconciler) DeleteLeftovers(ctx context.Context, live func() []types.UID) error {
-	e, err := r.startedAsOwner(ctx)
-	if err != nil {
-		return err
-	}
-	// The groups are found first, so that the Service of each is either listed or gone.
-	var ownerless sets.Set[resource.Ref]
-	e.Locked(func(v cache.View) { ownerless = r.Cluster.UnusedOwnGroups(v.Input().State) })
-	names := sets.New(xslices.Map(live(), naming.ForUID)...)
-	maps.DeleteFunc(ownerless, func(ref resource.Ref, _ sets.Empty) bool { return names.Has(naming.LoadBalancerOf(ref)) })
-	return e.Apply(compute.Background(ctx), r.Cluster.Leftovers(ownerless, r.propagationTime), apply.Options{Resyncs: true}).Err
 }
 
 // ReconcileMembers updates the groups that Services share to match the nodes.
@@ -127,24 +76,4 @@ func L7Ports(services []*v1.Service) ports.Set {
 		}
 	}
 	return open
-}
-
-// ReportOrphans counts the cached load balancers of the cluster that belong to none of live.
-// It logs those that its last call did not find.
-func (r *Reconciler) ReportOrphans(ctx context.Context, live []types.UID) int {
-	e := r.engine.Load()
-	if e == nil || r.copyCheck.isCopy() {
-		return 0
-	}
-	found := sets.New[naming.LoadBalancer]()
-	for _, orphan := range r.Cluster.Orphans(e.Snapshot().State, sets.New(xslices.Map(live, naming.ForUID)...)) {
-		found.Insert(orphan.Name)
-		if !r.reportedOrphans.Has(orphan.Name) {
-			klog.FromContext(ctx).Info("Found a load balancer whose Service is gone; gcelb gc can delete it",
-				"name", orphan.Name, "service", orphan.Service,
-				"resources", xslices.Map(orphan.Resources, resource.Ref.String))
-		}
-	}
-	r.reportedOrphans = found
-	return found.Len()
 }

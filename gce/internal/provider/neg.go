@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -140,10 +139,4 @@ func (r *Reconciler) ServicesWithNEGs(ctx context.Context) (services sets.Set[ty
 	}
 	e.WithInput(func(in plan.Input) { services = r.NEGs().Services(in.State) })
 	return services, nil
-}
-
-// excludedNodes returns the Nodes that are not among backends. Their pods are endpoints all the same.
-func (r *Reconciler) excludedNodes(backends []*v1.Node) []*v1.Node {
-	names := sets.New(xslices.Map(backends, (*v1.Node).GetName)...)
-	return xslices.Filter(r.objects().Nodes, func(node *v1.Node) bool { return !names.Has(node.Name) })
 }

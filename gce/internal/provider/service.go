@@ -49,6 +49,15 @@ func (r *Reconciler) Reconcile(ctx context.Context, req reconcile.Request) recon
 		}
 	}
 
+	options := r.applyOptions(e, planner, req)
+	if spec.Paused(req.Service) && !req.Gone {
+		e.Claim(r.holdings(req.Service))
+		return r.previewOnly(ctx, e, planner, options.Purpose)
+	}
+	return r.serviceResult(e, planner, e.Apply(ctx, planner, options))
+}
+
+func (r *Reconciler) applyOptions(e *apply.Engine, planner *l4.Service, req reconcile.Request) apply.Options {
 	options := apply.Options{
 		Resyncs:       req.Resyncs,
 		PostponeNodes: req.PostponeNodes && !mayBeEditingMembers(planner),
@@ -65,17 +74,17 @@ func (r *Reconciler) Reconcile(ctx context.Context, req reconcile.Request) recon
 	case !req.Background && planner.Invalid == nil:
 		options.Purpose = cache.Edit
 	}
-	if spec.Paused(req.Service) && !req.Gone {
-		e.Claim(r.holdings(req.Service))
-		return r.previewOnly(ctx, e, planner, options.Purpose)
-	}
-	applied := e.Apply(ctx, planner, options)
+	return options
+}
+
+// serviceResult adds to resultOf what the Service's status and annotations should be.
+func (r *Reconciler) serviceResult(e *apply.Engine, planner *l4.Service, applied apply.Result) reconcile.Result {
 	if errors.Is(applied.Err, apply.ErrInterrupted) {
 		return reconcile.Result{Interrupted: true, Listings: applied.Listings}
 	}
 	result := resultOf(applied, planner.Status)
 	switch {
-	case req.Delete:
+	case planner.Delete:
 		// A firewall rule that we may not delete does not hold up the Service's deletion.
 		if result.Err = errors.Join(applied.Plan.Refusal, applied.Err); result.Err == nil && !result.Elsewhere {
 			result.Status, result.Annotations = &v1.LoadBalancerStatus{}, map[string]string{}
