@@ -124,7 +124,7 @@ func (c *Controller) Run(ctx context.Context) {
 	if !cache.WaitForNamedCacheSyncWithContext(ctx, c.synced...) || !c.firstNodeSync(ctx) {
 		return
 	}
-	c.cloud.ClaimHoldings(c.tracked.services(c.isServed))
+	c.cloud.ClaimHeldPorts(c.tracked.services(c.isServed))
 	var background sync.WaitGroup
 	for _, t := range tasks {
 		background.Go(func() { t.run(ctx) })

@@ -27,7 +27,7 @@ type Reconciler interface {
 	SetNodes(ctx context.Context, nodes []*v1.Node, draining ...*v1.Node) (problems map[string]string, err error)
 	Refresh(context.Context) error
 	RetryZones(context.Context) (recovered bool, err error)
-	ClaimHoldings([]*v1.Service)
+	ClaimHeldPorts([]*v1.Service)
 	HasResources(*v1.Service) bool
 
 	Reconcile(context.Context, Request) Result

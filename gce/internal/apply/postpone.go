@@ -71,9 +71,9 @@ func (r *run) isIdle() bool {
 	return !r.guard.IsStale()
 }
 
-// leaveFollowers lets the run end before the operations that follow the nodes. Those of their writes that still wait
+// leaveNodeSteps lets the run end before the operations that follow the nodes. Those of their writes that still wait
 // for their turn are not made.
-func (r *run) leaveFollowers() {
+func (r *run) leaveNodeSteps() {
 	for op := range r.started {
 		if op.Step.FollowsNodes {
 			op.Withdraw()

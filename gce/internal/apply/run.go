@@ -64,7 +64,7 @@ func newRun(e *Engine, planner plan.Planner, options Options) *run {
 func (r *run) apply(ctx context.Context) Result {
 	err := r.loop(ctx)
 	if err != nil && ctx.Err() == nil && r.options.Interrupt != nil {
-		r.leaveFollowers()
+		r.leaveNodeSteps()
 	}
 	// No other write may outlive the run. They end soon after ctx does.
 	_ = r.waitUntil(context.WithoutCancel(ctx), nil, func() bool { return len(r.started) == 0 })

@@ -35,8 +35,8 @@ func (c *Cache) noteBalancedElsewhere(err error) {
 	}
 }
 
-// doubtsGroups forgets old refusals, and reports whether any remain. The caller holds the lock.
-func (c *Cache) doubtsGroups() bool {
+// hasRecentRefusals forgets old refusals, and reports whether any remain. The caller holds the lock.
+func (c *Cache) hasRecentRefusals() bool {
 	maps.DeleteFunc(c.balancedElsewhere, func(_ resource.VM, at time.Time) bool {
 		return time.Since(at) > balancedElsewhereFor
 	})

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// removalPatience is how long a removal from a group is waited for if it is not expected to drain.
-	removalPatience = time.Minute
+	// maxRemovalWait is how long a removal from a group is waited for if it is not expected to drain.
+	maxRemovalWait = time.Minute
 	// drainRetry is the pause after a failure to learn how a drain is going.
 	drainRetry = 10 * time.Second
 )
@@ -44,7 +44,7 @@ func (c *Cache) leaveAfter(step *plan.Step) *time.Duration {
 	if step.Drains && !retries {
 		return new(time.Duration(0))
 	}
-	return new(cmp.Or(step.Patience, removalPatience))
+	return new(cmp.Or(step.MaxWait, maxRemovalWait))
 }
 
 // followDrain keeps members out of the group of op until that ends. The caller holds mu.

@@ -20,8 +20,8 @@ import (
 const (
 	// operationListTimeout bounds a list of running operations, which filters those of the last two weeks.
 	operationListTimeout = 30 * time.Second
-	// operationListPatience is for how long the failure of that list holds up everything else.
-	operationListPatience = 2 * time.Minute
+	// operationListGrace is for how long the failure of that list holds up everything else.
+	operationListGrace = 2 * time.Minute
 )
 
 // Operation is a pending write. A resource has at most one. Whoever else would write to it waits and then
@@ -210,7 +210,7 @@ func (c *Cache) listRunning(ctx context.Context, p place) ([]compute.Operation, 
 		return running, err
 	}
 	c.unlistableSince[p] = cmp.Or(c.unlistableSince[p], began)
-	if !compute.IsRefusal(err) && time.Since(c.unlistableSince[p]) < operationListPatience {
+	if !compute.IsRefusal(err) && time.Since(c.unlistableSince[p]) < operationListGrace {
 		return nil, err
 	}
 	klog.FromContext(ctx).Error(err, "Going on without the running operations; gcelb gc finds what one of them may leave behind")

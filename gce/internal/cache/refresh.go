@@ -266,7 +266,7 @@ func (c *Cache) listSubnets(ctx context.Context, l *listing) error {
 // cached members. So a listing costs a read for each zone, not for each Service.
 func (c *Cache) groupsToRead(l *listing) []*resource.Object {
 	var groups []*resource.Object
-	doubted := c.doubtsGroups()
+	refused := c.hasRecentRefusals()
 	for group := range l.state.All() {
 		if !group.Kind.IsGroup() || !c.cluster.NeedsMembers(l.state, group) {
 			continue
@@ -278,7 +278,7 @@ func (c *Cache) groupsToRead(l *listing) []*resource.Object {
 			sameSize, drainEnded = members+draining == group.Size(), draining > 0 && len(c.store.drains[group.Ref]) == 0
 		}
 		audited := l.depth == deep && (c.IsShared(group.Ref) || c.store.hasUnsureDrain(group.Ref))
-		if !sameSize || drainEnded || audited || doubted && group.InstanceGroup != nil {
+		if !sameSize || drainEnded || audited || refused && group.InstanceGroup != nil {
 			groups = append(groups, group)
 		} else {
 			group.CopyMembers(cached)

@@ -32,7 +32,7 @@ func (v View) Unreachable(set *nodes.Set) map[string]error {
 		}
 	}
 	maps.Copy(zones, v.cache.store.missedZones)
-	maps.Copy(zones, v.cache.client.SilentZones())
+	maps.Copy(zones, v.cache.client.UnresponsiveZones())
 	for zone := range zones {
 		v.cache.outages.Insert(zone)
 	}
@@ -46,7 +46,7 @@ func (c *Cache) RetryZones(ctx context.Context) (recovered bool, err error) {
 		_, err := c.client.List(ctx, c.cluster.Collection(resource.InstanceGroup, zone), "")
 		return err == nil
 	}
-	// A wait for an operation is meant to block, so only a read can show that its zone has fallen silent.
+	// A wait for an operation is meant to block, so only a read can show that its zone no longer answers.
 	var asking sync.WaitGroup
 	for zone := range c.zonesOfSlowOperations() {
 		asking.Go(func() { answers(zone) })

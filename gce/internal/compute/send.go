@@ -42,7 +42,7 @@ func send[R any](
 			return reply, nil
 		}
 		uncertain = uncertain || mayHaveHappened(err) && !errors.Is(err, errNotSent)
-		retryable := mayHaveHappened(err) && !errors.Is(err, errSilent) || diag.CodeOf(err) == diag.RateLimited
+		retryable := mayHaveHappened(err) && !errors.Is(err, errUnresponsive) || diag.CodeOf(err) == diag.RateLimited
 		if retryable && backoff.Steps > 0 && sleep(ctx, backoff.Step()) == nil {
 			continue
 		}
@@ -75,7 +75,7 @@ func sendOnce[R any](
 	}
 	answer := func() (err error) {
 		if c.zones.watches(req) {
-			reply, err = unlessSilent(ctx, c.zones, req, do)
+			reply, err = unlessUnresponsive(ctx, c.zones, req, do)
 		} else {
 			reply, err = do(ctx)
 		}

@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// trialInterval spaces out the reads that find out whether a silent zone answers again.
+	// trialInterval spaces out the reads that find out whether an unresponsive zone answers again.
 	trialInterval = 2 * time.Second
 	// slowZoneMemory is for how long a slow answer earns its zone a longer time-out.
 	slowZoneMemory = 10 * time.Minute
 )
 
 var (
-	errSilent  = errors.New("does not answer")
-	errNotSent = errors.New("the request was not sent")
+	errUnresponsive = errors.New("does not answer")
+	errNotSent      = errors.New("the request was not sent")
 )
 
 // zones is a circuit breaker for each zone's API. When a request goes unanswered, all that wait for its
@@ -37,38 +37,38 @@ type zones struct {
 }
 
 type zone struct {
-	// silent is closed while the zone does not answer.
-	silent    chan struct{}
-	lastTrial time.Time
+	// unresponsive is closed while the zone does not answer.
+	unresponsive chan struct{}
+	lastTrial    time.Time
 	// slowest is how long the slowest recent read took, and slowAt is when that ended.
 	slowest time.Duration
 	slowAt  time.Time
 }
 
-func (z *zone) isSilent() bool {
+func (z *zone) isUnresponsive() bool {
 	select {
-	case <-z.silent:
+	case <-z.unresponsive:
 		return true
 	default:
 		return false
 	}
 }
 
-// SilentZones returns, for each zone whose API does not answer, the error that its requests fail with.
-func (c *Client) SilentZones() map[string]error {
+// UnresponsiveZones returns, for each zone whose API does not answer, the error that its requests fail with.
+func (c *Client) UnresponsiveZones() map[string]error {
 	c.zones.mu.Lock()
 	defer c.zones.mu.Unlock()
-	silent := map[string]error{}
+	unresponsive := map[string]error{}
 	for name, z := range c.zones.byName {
-		if z.isSilent() {
-			silent[name] = silenceOf(name)
+		if z.isUnresponsive() {
+			unresponsive[name] = unresponsiveError(name)
 		}
 	}
-	return silent
+	return unresponsive
 }
 
-func silenceOf(zone string) error {
-	return diag.Errorf(diag.CloudError, "the API of zone %s %w", zone, errSilent)
+func unresponsiveError(zone string) error {
+	return diag.Errorf(diag.CloudError, "the API of zone %s %w", zone, errUnresponsive)
 }
 
 func (zs *zones) watches(req request) bool { return zs.timeout > 0 && req.scope == resource.Zonal }
@@ -78,18 +78,18 @@ func (zs *zones) with(name string, use func(*zone)) {
 	zs.mu.Lock()
 	defer zs.mu.Unlock()
 	if zs.byName[name] == nil {
-		zs.byName[name] = &zone{silent: make(chan struct{})}
+		zs.byName[name] = &zone{unresponsive: make(chan struct{})}
 	}
 	use(zs.byName[name])
 }
 
-// admit returns an error if the zone of req is silent. It may then run try in the background, as a trial.
+// admit returns an error if the zone of req is unresponsive. It may then run try in the background, as a trial.
 func (zs *zones) admit(req request, try func(context.Context)) (err error) {
 	zs.with(req.location, func(z *zone) {
-		if !z.isSilent() {
+		if !z.isUnresponsive() {
 			return
 		}
-		err = fmt.Errorf("%w, so %w", silenceOf(req.location), errNotSent)
+		err = fmt.Errorf("%w, so %w", unresponsiveError(req.location), errNotSent)
 		if req.access == reading && time.Since(z.lastTrial) >= trialInterval {
 			z.lastTrial = time.Now()
 			go try(zs.lifetime)
@@ -98,7 +98,7 @@ func (zs *zones) admit(req request, try func(context.Context)) (err error) {
 	return err
 }
 
-// noteRead records how a read ended. Any answer, even an error, shows that the zone is not silent.
+// noteRead records how a read ended. Any answer, even an error, shows that the zone responds.
 func (zs *zones) noteRead(ctx context.Context, name string, took time.Duration, err error) {
 	if _, refused := errors.AsType[*Error](err); err != nil && !refused {
 		return
@@ -107,30 +107,30 @@ func (zs *zones) noteRead(ctx context.Context, name string, took time.Duration, 
 		if took >= z.slowest/2 || time.Since(z.slowAt) > slowZoneMemory {
 			z.slowest, z.slowAt = took, time.Now()
 		}
-		if z.isSilent() {
+		if z.isUnresponsive() {
 			klog.FromContext(ctx).Info("A zone's API answers again", "zone", name)
-			z.silent = make(chan struct{})
+			z.unresponsive = make(chan struct{})
 		}
 	})
 }
 
-func (zs *zones) markSilent(ctx context.Context, name string) {
+func (zs *zones) markUnresponsive(ctx context.Context, name string) {
 	zs.with(name, func(z *zone) {
 		// Without a lifetime there can be no trial, and so the zone would never be tried again.
-		if !z.isSilent() && zs.lifetime.Err() == nil {
-			klog.FromContext(ctx).Error(silenceOf(name), "Going on without a zone")
-			close(z.silent)
+		if !z.isUnresponsive() && zs.lifetime.Err() == nil {
+			klog.FromContext(ctx).Error(unresponsiveError(name), "Going on without a zone")
+			close(z.unresponsive)
 		}
 	})
 }
 
-// unlessSilent returns what do returns, unless the zone of req is found silent first. A read then goes on in
+// unlessUnresponsive returns what do returns, unless the zone of req is found unresponsive first. A read then goes on in
 // the background, because its late answer would show that the zone is only slow.
-func unlessSilent[R any](ctx context.Context, zs *zones, req request, do func(context.Context) (R, error)) (R, error) {
-	var silent <-chan struct{}
+func unlessUnresponsive[R any](ctx context.Context, zs *zones, req request, do func(context.Context) (R, error)) (R, error) {
+	var unresponsive <-chan struct{}
 	var timeout <-chan time.Time
 	zs.with(req.location, func(z *zone) {
-		silent = z.silent
+		unresponsive = z.unresponsive
 		if req.access != waiting { // A wait for an operation is meant to block.
 			timeout = time.After(max(zs.timeout, 2*z.slowest))
 		}
@@ -155,8 +155,8 @@ func unlessSilent[R any](ctx context.Context, zs *zones, req request, do func(co
 		cancel()
 		return none, ctx.Err()
 	case <-timeout:
-		zs.markSilent(ctx, req.location)
-	case <-silent:
+		zs.markUnresponsive(ctx, req.location)
+	case <-unresponsive:
 	}
 	go func() {
 		defer cancel()
@@ -167,5 +167,5 @@ func unlessSilent[R any](ctx context.Context, zs *zones, req request, do func(co
 			}
 		}
 	}()
-	return none, silenceOf(req.location)
+	return none, unresponsiveError(req.location)
 }

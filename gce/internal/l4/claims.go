@@ -88,13 +88,13 @@ func (r *resolver) withRoomToRepair(ip netip.Addr, held ports.ByProtocol) ports.
 	return has
 }
 
-// Holdings returns a planner with no steps, that claims the ports which the Service has today. It stands in for a
+// HeldPorts returns a planner with no steps, that claims the ports which the Service has today. It stands in for a
 // Service that is paused, or that has not been reconciled yet.
-func (s *Service) Holdings() plan.Planner { return holdings{s} }
+func (s *Service) HeldPorts() plan.Planner { return heldPortsPlanner{s} }
 
-type holdings struct{ *Service }
+type heldPortsPlanner struct{ *Service }
 
-func (h holdings) Plan(in plan.Input) (p plan.Plan) {
+func (h heldPortsPlanner) Plan(in plan.Input) (p plan.Plan) {
 	newResolver(findExisting(in, h.Service), h.Service).claimHeldPorts(&p.Claim, nil)
 	return p
 }

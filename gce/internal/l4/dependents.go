@@ -30,10 +30,10 @@ func (e *existing) dependentOf(rule *resource.Object, collection resource.Collec
 	return nil
 }
 
-// isPinned reports whether a lookup has shown that Compute Engine would refuse to delete rule.
-func (e *existing) isPinned(rule *resource.Object) bool { return e.pinnedBy(rule) != nil }
+// hasDependent reports whether a lookup has shown that Compute Engine would refuse to delete rule.
+func (e *existing) hasDependent(rule *resource.Object) bool { return e.anyDependentOf(rule) != nil }
 
-func (e *existing) pinnedBy(rule *resource.Object) *resource.Object {
+func (e *existing) anyDependentOf(rule *resource.Object) *resource.Object {
 	if attachment := e.dependentOf(rule, e.cluster.attachments()); attachment != nil {
 		return attachment
 	}
@@ -88,7 +88,7 @@ func (r *resolver) rulesForNewPorts(f *Frontend) []resource.Ref {
 
 func (r *resolver) checkMayDelete(m *Model, rule *resource.Object) error {
 	const fix = "undo the edit, or first point that at another load balancer"
-	if dependent := r.pinnedBy(rule); dependent != nil {
+	if dependent := r.anyDependentOf(rule); dependent != nil {
 		return diag.Errorf(diag.ResourceConflict, "the edit would delete %s, which %s depends on", rule.Ref, dependent.Ref).WithFix(fix)
 	}
 	// A route that gives the address in place of the rule outlasts a replacement. Nothing keeps it from losing the address.

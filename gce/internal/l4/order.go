@@ -16,10 +16,8 @@ func order(m *Model, e *existing, built, pruned, labels plan.Steps) {
 	for _, f := range m.Frontends {
 		orderFrontend(m, f, built, backends)
 	}
-
 	orderL7Firewalls(m, built)
 	orderTakeover(e, built, pruned)
-
 	orderDeletions(e, built, pruned)
 
 	// A forwarding rule cannot be created on an address that is being labelled.
@@ -29,7 +27,7 @@ func order(m *Model, e *existing, built, pruned, labels plan.Steps) {
 	for _, step := range slices.Concat(built, pruned, labels).OfKind(resource.ForwardingRule) {
 		step.DelaysPlanning = true
 	}
-	markFollowers(e, slices.Concat(built, pruned, labels))
+	markNodeSteps(e, slices.Concat(built, pruned, labels))
 }
 
 // orderL7Firewalls puts a port that overflows one rule for layer 7 proxies in a later one before it leaves.
@@ -69,8 +67,8 @@ func orderDeletions(e *existing, built, pruned plan.Steps) {
 	late.Without(rules).WaitFor(rules)
 }
 
-// markFollowers marks the changes of members that nothing else waits for, in the Service's own serving backends.
-func markFollowers(e *existing, steps plan.Steps) {
+// markNodeSteps marks the changes of members that nothing else waits for, in the Service's own serving backends.
+func markNodeSteps(e *existing, steps plan.Steps) {
 	needed := steps.Except(resource.AddMembers, resource.RemoveMembers)
 	for more := needed; len(more) > 0; needed = append(needed, more...) {
 		more = steps.Without(needed).Filter(func(step *plan.Step) bool { return slices.Contains(more.Awaited(), step) })

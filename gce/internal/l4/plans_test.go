@@ -124,12 +124,12 @@ func (c planCase) run() map[string]string {
 	if service.DeletionTimestamp != nil {
 		planner = cluster.ForRemoval(service, spec.Defaults{})
 	} else { // As when the controller starts.
-		in.Claims.Set(planner.Owner(), planner.Holdings().Plan(in).Claim)
+		in.Claims.Set(planner.Owner(), planner.HeldPorts().Plan(in).Claim)
 	}
 	if other := (v1.Service{}); decode(c, "other service", &other) {
 		other.UID = "22222222-2222-2222-2222-222222222222"
 		neighbor := cluster.ForService(&other, spec.Defaults{})
-		in.Claims.Set(neighbor.Owner(), neighbor.Holdings().Plan(in).Claim)
+		in.Claims.Set(neighbor.Owner(), neighbor.HeldPorts().Plan(in).Claim)
 		for _, p := range []plan.Planner{neighbor, planner, neighbor} {
 			in.Claims.Set(p.Owner(), p.Plan(in).Claim)
 		}

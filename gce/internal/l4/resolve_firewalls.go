@@ -42,8 +42,8 @@ func (r *resolver) resolveFirewalls(m *Model, f *Frontend) ([]Firewall, error) {
 	return append([]Firewall{clients, probes}, deny...), err
 }
 
-// isHeldUp reports whether a write has failed that this reconcile will not try again.
-func (e *existing) isHeldUp() bool {
+// hasFailedWrite reports whether a write has failed that this reconcile will not try again.
+func (e *existing) hasFailedWrite() bool {
 	return slices.ContainsFunc(e.Rejected, func(rejection plan.Rejection) bool { return rejection.Code != "" })
 }
 
@@ -53,7 +53,7 @@ func (r *resolver) firewallsOfDroppedFamilies() []Firewall {
 	var closed []Firewall
 	for _, family := range spec.AllFamilies() {
 		ref := r.cluster.ref(resource.Firewall, r.name.ClientFirewall(family))
-		if r.isHeldUp() && r.ownRefs.Has(ref) && !slices.Contains(r.spec.Families, family) {
+		if r.hasFailedWrite() && r.ownRefs.Has(ref) && !slices.Contains(r.spec.Families, family) {
 			closed = append(closed, Firewall{Ref: ref, Manual: r.isManual(ref)})
 		}
 	}
@@ -65,7 +65,7 @@ func (r *resolver) clientFirewall(scheme spec.Scheme, f *Frontend) (Firewall, er
 	rule := r.addressFirewall(f, r.name.ClientFirewall(f.Family))
 	have := r.get(resource.Firewall, rule.Name)
 	// The rule moves only after the old forwarding rules have gone. If the cloud holds that up, it still narrows.
-	if f.isMoving() && r.isHeldUp() && have != nil && r.isOurs(have) && r.canPatch(have) && !r.isManual(have.Ref) {
+	if f.isMoving() && r.hasFailedWrite() && have != nil && r.isOurs(have) && r.canPatch(have) && !r.isManual(have.Ref) {
 		if narrowed := r.narrow(have); narrowed == nil || len(firewall.Changes(have.Firewall, narrowed)) > 0 {
 			return Firewall{Ref: have.Ref, Rule: narrowed}, nil
 		}
@@ -85,7 +85,7 @@ func (r *resolver) clientFirewall(scheme spec.Scheme, f *Frontend) (Firewall, er
 	// An address that is only asked for may be a node's own, and then never comes to be the Service's.
 	unheld := have != nil && !r.isOn(f.IP) && r.reservationOf(f.IP) == nil
 	// The rule may also still be for an earlier address, which has been released.
-	if len(rule.Allowed) == 0 || unheld && (firewall.IsOnlyFor(have.Firewall, f.IP) || r.isHeldUp() && !f.isMoving()) {
+	if len(rule.Allowed) == 0 || unheld && (firewall.IsOnlyFor(have.Firewall, f.IP) || r.hasFailedWrite() && !f.isMoving()) {
 		sources = nil
 	}
 	return r.firewall(AdmitClients, f.Family, rule, sources)

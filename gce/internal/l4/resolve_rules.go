@@ -168,7 +168,7 @@ func (r *resolver) causeToReplace(m *Model, f *Frontend, s *ruleSet, canClosePor
 		return AddressUnshared
 	case len(s.kept)+len(s.missing) > maxRulesPerProtocol:
 		return TooManyRules
-	case len(s.needed) > 0 && !slices.ContainsFunc(s.kept, r.isPinned): // The newcomer goes on waiting otherwise.
+	case len(s.needed) > 0 && !slices.ContainsFunc(s.kept, r.hasDependent): // The newcomer goes on waiting otherwise.
 		return PortsNeeded
 	case len(s.leftover()) > 0 && !canClosePorts:
 		return FirewallNotOurs

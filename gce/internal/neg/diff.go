@@ -18,8 +18,8 @@ const (
 	endpointsSkipped diag.Code = "EndpointsSkipped"
 	// drainPoll is how often to look, in the cache, whether a drain has ended. Ports close and groups go only then.
 	drainPoll = 5 * time.Second
-	// detachPatience is short because the backend services are other people's, and may be new or hidden from us.
-	detachPatience = 5 * time.Second
+	// maxDetachWait is short because the backend services are other people's, and may be new or hidden from us.
+	maxDetachWait = 5 * time.Second
 )
 
 // differ compares the Model with what exists. No step waits for one on another group, so no zone holds up another.
@@ -116,7 +116,7 @@ func (d differ) detach(group resource.Ref, surplus []resource.Endpoint) {
 	for batch := range slices.Chunk(surplus, group.Kind.MaxMembersPerCall()) {
 		write := resource.Write{Verb: resource.RemoveMembers, Ref: group, Endpoints: batch}
 		step := d.Add(write, "it should not have "+list(batch))
-		step.Drains, step.Patience = d.r.State.DrainsConnections(group), detachPatience
+		step.Drains, step.MaxWait = d.r.State.DrainsConnections(group), maxDetachWait
 	}
 }
 

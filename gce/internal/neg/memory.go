@@ -24,13 +24,13 @@ const (
 // Memory holds what the cloud has refused a Service. One bad endpoint fails a whole call without being named, so the
 // endpoints of that call are tried again in halves, apart from all others. Losing it costs only such calls.
 type Memory struct {
-	suspects   map[resource.Ref]map[resource.Endpoint]suspicion
+	rejected   map[resource.Ref]map[resource.Endpoint]retryState
 	refusedAt  []time.Time
 	inUseUntil map[resource.Ref]time.Time
 }
 
-// suspicion is what is known of an endpoint that was in a refused call.
-type suspicion struct {
+// retryState is what is known of an endpoint that was in a refused call.
+type retryState struct {
 	// batch is the most endpoints that its next call may have.
 	batch int
 	// The rest is set once it has been refused by itself.
@@ -39,9 +39,9 @@ type suspicion struct {
 	retryAt time.Time
 }
 
-func (m *Memory) learn(rejections plan.Rejections, now time.Time) {
-	if m.suspects == nil {
-		m.suspects, m.inUseUntil = map[resource.Ref]map[resource.Endpoint]suspicion{}, map[resource.Ref]time.Time{}
+func (m *Memory) record(rejections plan.Rejections, now time.Time) {
+	if m.rejected == nil {
+		m.rejected, m.inUseUntil = map[resource.Ref]map[resource.Endpoint]retryState{}, map[resource.Ref]time.Time{}
 	}
 	m.refusedAt = slices.DeleteFunc(m.refusedAt, func(at time.Time) bool { return now.Sub(at) >= refusalWindow })
 	for _, r := range rejections {
@@ -49,52 +49,52 @@ func (m *Memory) learn(rejections plan.Rejections, now time.Time) {
 		case r.Verb == resource.Delete && diag.CodeOf(r.Err) == diag.ResourceConflict:
 			m.inUseUntil[r.Ref] = now.Add(inUseFor)
 		case r.Verb == resource.AddMembers && (r.MissingVM || r.Code == diag.InvalidConfiguration):
-			m.suspect(r, now)
+			m.noteRejected(r, now)
 		}
 	}
 }
 
-func (m *Memory) suspect(r plan.Rejection, now time.Time) {
+func (m *Memory) noteRejected(r plan.Rejection, now time.Time) {
 	m.refusedAt = append(m.refusedAt, now)
-	if m.suspects[r.Ref] == nil {
-		m.suspects[r.Ref] = map[resource.Endpoint]suspicion{}
+	if m.rejected[r.Ref] == nil {
+		m.rejected[r.Ref] = map[resource.Endpoint]retryState{}
 	}
 	for _, endpoint := range r.Endpoints {
-		s := m.suspects[r.Ref][endpoint]
+		s := m.rejected[r.Ref][endpoint]
 		if s.batch = (len(r.Endpoints) + 1) / 2; len(r.Endpoints) == 1 {
 			s.err, s.delay = r.Err, min(max(2*s.delay, firstRetry), longestRetry)
 			s.retryAt = now.Add(s.delay)
 		}
-		m.suspects[r.Ref][endpoint] = s
+		m.rejected[r.Ref][endpoint] = s
 	}
 }
 
 // forgetAllBut drops what is known of groups that model lacks.
 func (m *Memory) forgetAllBut(model *Model) {
 	maps.DeleteFunc(m.inUseUntil, func(ref resource.Ref, _ time.Time) bool { return !slices.Contains(model.Unwanted, ref) })
-	maps.DeleteFunc(m.suspects, func(ref resource.Ref, _ map[resource.Endpoint]suspicion) bool {
+	maps.DeleteFunc(m.rejected, func(ref resource.Ref, _ map[resource.Endpoint]retryState) bool {
 		return !slices.ContainsFunc(model.Groups, func(g Group) bool { return g.Ref == ref })
 	})
 }
 
-// batches splits all the endpoints that a group lacks into calls, with the least suspect first. It leaves out, and
+// batches splits all the endpoints that a group lacks into calls, with those that were never refused first. It leaves out, and
 // reports, those that have to wait.
 func (m *Memory) batches(
 	group resource.Ref, missing []resource.Endpoint, now time.Time, findings *plan.Findings,
 ) (batches [][]resource.Endpoint) {
-	known, bySize := m.suspects[group], map[int][]resource.Endpoint{}
-	m.suspects[group] = map[resource.Endpoint]suspicion{}
+	known, bySize := m.rejected[group], map[int][]resource.Endpoint{}
+	m.rejected[group] = map[resource.Endpoint]retryState{}
 	var waiting []resource.Endpoint
 	var cause error
 	for _, endpoint := range missing {
-		s, suspected := known[endpoint]
-		if !suspected {
+		s, wasRejected := known[endpoint]
+		if !wasRejected {
 			s.batch = group.Kind.MaxMembersPerCall()
 		} else {
-			m.suspects[group][endpoint] = s
+			m.rejected[group][endpoint] = s
 		}
 		wait := s.retryAt.Sub(now)
-		if suspected && len(m.refusedAt) >= maxRefusals {
+		if wasRejected && len(m.refusedAt) >= maxRefusals {
 			wait = max(wait, m.refusedAt[0].Add(refusalWindow).Sub(now))
 		}
 		if wait <= 0 {

@@ -13,9 +13,9 @@ import (
 	"github.com/gcelb/gcelb/internal/reconcile"
 )
 
-// probePatience is how long a group may go without any health before it is taken not to be probed, as when no
+// firstProbeTimeout is how long a group may go without any health before it is taken not to be probed, as when no
 // URL map leads to its backend service. The first probes of a zone come well within it.
-const probePatience = 2 * time.Minute
+const firstProbeTimeout = 2 * time.Minute
 
 // Target is an endpoint that a pod's readiness gate waits for.
 type Target struct {
@@ -66,7 +66,7 @@ func (s *Service) Targets(in plan.Input, pods []*v1.Pod) map[string][]Target {
 	return targets
 }
 
-func (r *resolver) targetOf(e exposure, port *v1.ServicePort, pod *v1.Pod) Target {
+func (r *resolver) targetOf(e exposedPort, port *v1.ServicePort, pod *v1.Pod) Target {
 	t := Target{Group: r.refAt(e, r.placeOf(pod.Spec.NodeName))}
 	if r.model.Mode == Nodes {
 		node, known := r.Nodes.Named(pod.Spec.NodeName)
@@ -79,7 +79,7 @@ func (r *resolver) targetOf(e exposure, port *v1.ServicePort, pod *v1.Pod) Targe
 		}
 		return t
 	}
-	var why obstacle
+	var why skipReason
 	if t.Endpoint, why = r.endpointOf(podPort{pod, targetPort(port, pod)}); why != none {
 		t.Gate = waiting("it is among the pods that %s", why)
 	}
@@ -127,8 +127,8 @@ func (t Target) Judge(s Sample, waited time.Duration) reconcile.Gate {
 		return *waiting("no backend service has %s, though one has %s", t.Group, used[0])
 	case len(used) == 0 && s.Users != nil:
 		return *passed(reconcile.GateUnchecked, "no backend service has %s", t.Group)
-	case waited >= probePatience && !s.isProbed():
-		return *passed(reconcile.GateUnchecked, "nothing has probed %s for %v", t.Group, probePatience)
+	case waited >= firstProbeTimeout && !s.isProbed():
+		return *passed(reconcile.GateUnchecked, "nothing has probed %s for %v", t.Group, firstProbeTimeout)
 	}
 	return *waiting("%s in %s has not been probed yet", t.Endpoint, t.Group)
 }

@@ -30,13 +30,13 @@ type resolver struct {
 	own       []*resource.Object
 	published status
 	// exposed are the ports that get groups.
-	exposed []exposure
+	exposed []exposedPort
 	// skipped has the endpoints that cannot be attached, by the reason.
-	skipped map[obstacle]sets.Set[string]
+	skipped map[skipReason]sets.Set[string]
 }
 
-// exposure is a port that gets groups.
-type exposure struct {
+// exposedPort is a port that gets groups.
+type exposedPort struct {
 	Port
 	// name is that of its groups in subnet, which the status annotation lists.
 	name, subnet string
@@ -50,7 +50,7 @@ func (s *Service) resolve(in plan.Input) *resolver {
 		Service: s, Input: in, model: &Model{}, refusals: []error{s.Invalid},
 		own:       s.cluster.groupsOf(in.State, s.request.Name),
 		published: statusOf(s.service),
-		skipped:   map[obstacle]sets.Set[string]{},
+		skipped:   map[skipReason]sets.Set[string]{},
 	}
 	r.exposed = r.resolveExposed()
 	if r.model.Mode = r.resolveMode(); r.model.Mode == "" {
@@ -80,7 +80,7 @@ func (s *Service) resolve(in plan.Input) *resolver {
 func (r *resolver) refuse(err error) { r.refusals = append(r.refusals, err) }
 
 // resolveExposed gives a port whose name cannot be had, and each port of an invalid Service, the groups that serve it.
-func (r *resolver) resolveExposed() []exposure {
+func (r *resolver) resolveExposed() []exposedPort {
 	serving, ports := r.servingPorts(), []Port{}
 	if r.Invalid != nil {
 		ports = serving
@@ -96,9 +96,9 @@ func (r *resolver) resolveExposed() []exposure {
 			ports = append(ports, r.withoutGeneratedName(port))
 		}
 	}
-	return xslices.Map(ports, func(port Port) exposure {
+	return xslices.Map(ports, func(port Port) exposedPort {
 		name := r.cluster.nameOf(r.request.Name, port, "")
-		return exposure{port, name, r.subnetFor(name)}
+		return exposedPort{port, name, r.subnetFor(name)}
 	})
 }
 
@@ -216,7 +216,7 @@ func (r *resolver) askedZones() sets.Set[string] {
 }
 
 // resolveGroups keeps the group of a zone that has lost its nodes, since a load balancer may still name it.
-func (r *resolver) resolveGroups(e exposure, zones sets.Set[string], endpoints map[place][]resource.Endpoint) {
+func (r *resolver) resolveGroups(e exposedPort, zones sets.Set[string], endpoints map[place][]resource.Endpoint) {
 	places := sets.KeySet(endpoints)
 	for zone := range zones {
 		places.Insert(place{zone, e.subnet})
@@ -251,7 +251,7 @@ func (r *resolver) resolveGroups(e exposure, zones sets.Set[string], endpoints m
 	}
 }
 
-func (r *resolver) refAt(e exposure, at place) resource.Ref {
+func (r *resolver) refAt(e exposedPort, at place) resource.Ref {
 	if at.subnet == e.subnet {
 		return r.cluster.ref(at.zone, e.name)
 	}

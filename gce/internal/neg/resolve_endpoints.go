@@ -25,20 +25,20 @@ type podPort struct {
 	port int
 }
 
-// obstacle is why an address cannot be an endpoint. Its text follows a list of addresses or pods.
-type obstacle string
+// skipReason is why an address cannot be an endpoint. Its text follows a list of addresses or pods.
+type skipReason string
 
 const (
-	none obstacle = ""
+	none skipReason = ""
 	// notYetKnown passes by itself, or is the Node's problem and reported there.
-	notYetKnown        obstacle = "have no address or VM yet"
-	notAPod            obstacle = "are in an EndpointSlice without being pods of the Service's namespace"
-	outsideAliases     obstacle = "have addresses outside the alias ranges of their VMs"
-	undeclaredHostPort obstacle = "are on the host's network, and do not declare the target port"
+	notYetKnown        skipReason = "have no address or VM yet"
+	notAPod            skipReason = "are in an EndpointSlice without being pods of the Service's namespace"
+	outsideAliases     skipReason = "have addresses outside the alias ranges of their VMs"
+	undeclaredHostPort skipReason = "are on the host's network, and do not declare the target port"
 )
 
 // resolveEndpoints returns the endpoints of a port, and adds the ports that they need to the Model.
-func (r *resolver) resolveEndpoints(e exposure) map[place][]resource.Endpoint {
+func (r *resolver) resolveEndpoints(e exposedPort) map[place][]resource.Endpoint {
 	port := servicePort(r.service, e.Number)
 	switch {
 	case port == nil:
@@ -78,7 +78,7 @@ func (r *resolver) placeOf(nodeName string) place {
 //
 // A tenant can write any address into an EndpointSlice, such as a node's or another tenant's. So the slice only
 // says which pods and ports, and each address is taken from the Pod.
-func (r *resolver) podsOf(e exposure) []podPort {
+func (r *resolver) podsOf(e exposedPort) []podPort {
 	port := servicePort(r.service, e.Number)
 	var pods []podPort
 	for _, slice := range r.request.EndpointSlices {
@@ -106,7 +106,7 @@ func isLive(pod *v1.Pod) bool {
 }
 
 // endpointOf also keeps out what Compute Engine would refuse, since that would fail the whole call.
-func (r *resolver) endpointOf(pod podPort) (resource.Endpoint, obstacle) {
+func (r *resolver) endpointOf(pod podPort) (resource.Endpoint, skipReason) {
 	node, found := r.Nodes.Named(pod.Spec.NodeName)
 	endpoint := resource.Endpoint{VM: node.VM, IP: ipv4Of(pod.Pod), Port: pod.port}
 	switch {
@@ -154,7 +154,7 @@ func declaredPort(pod *v1.Pod, wanted intstr.IntOrString) int {
 	return 0
 }
 
-func (r *resolver) nodeEndpoints(e exposure, nodePort int) map[place][]resource.Endpoint {
+func (r *resolver) nodeEndpoints(e exposedPort, nodePort int) map[place][]resource.Endpoint {
 	if nodePort == 0 {
 		return nil
 	}
@@ -194,7 +194,7 @@ func withoutIPv6(endpoint resource.Endpoint) resource.Endpoint {
 	return endpoint
 }
 
-func (r *resolver) skip(why obstacle, names ...string) {
+func (r *resolver) skip(why skipReason, names ...string) {
 	if r.skipped[why] == nil {
 		r.skipped[why] = sets.New[string]()
 	}

@@ -39,7 +39,7 @@ func (r *resolver) resolveMode() Mode {
 }
 
 func (r *resolver) lacksNodePort() bool {
-	return slices.ContainsFunc(r.exposed, func(e exposure) bool {
+	return slices.ContainsFunc(r.exposed, func(e exposedPort) bool {
 		port := servicePort(r.service, e.Number)
 		return port != nil && port.NodePort == 0
 	})

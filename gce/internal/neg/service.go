@@ -25,8 +25,8 @@ type Service struct {
 	request reconcile.NEGRequest
 	// service is empty if it is gone.
 	service *v1.Service
-	// learnt counts the rejections that Memory has been told of.
-	learnt int
+	// recorded counts the rejections that Memory has been told of.
+	recorded int
 }
 
 // ForService returns the planner for req.
@@ -46,8 +46,8 @@ func (s *Service) Owner() plan.Owner {
 
 // Plan returns what remains to be done.
 func (s *Service) Plan(in plan.Input) plan.Plan {
-	s.Memory.learn(in.Rejected[min(s.learnt, len(in.Rejected)):], in.Now)
-	s.learnt = len(in.Rejected)
+	s.Memory.record(in.Rejected[min(s.recorded, len(in.Rejected)):], in.Now)
+	s.recorded = len(in.Rejected)
 	r := s.resolve(in)
 	s.Model, s.Attached = r.model, r.attachedPorts()
 	p := r.diff()

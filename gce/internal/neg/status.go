@@ -33,7 +33,7 @@ func (r *resolver) resolveStatus(wanted sets.Set[string]) string {
 	old, next := r.published, status{Groups: map[int32]string{}}
 	exists := func(zone, name string) bool { return slices.Contains(r.own, r.State.Get(r.cluster.ref(zone, name))) }
 	// Nothing may be known of a zone that cannot be read.
-	isPresumed := func(zone string, e exposure) bool {
+	isPresumed := func(zone string, e exposedPort) bool {
 		return r.Unreachable.Has(zone) && slices.Contains(old.Zones, zone) && old.Groups[e.Number] == e.name
 	}
 	zones := wanted.Clone()

@@ -23,8 +23,8 @@ type Step struct {
 	// Drains marks a removal of members whose operation lasts until their connections have drained.
 	// It counts as done once the cloud has accepted it.
 	Drains bool
-	// Patience, if set, is how long any other removal may run before it too is taken to be draining.
-	Patience time.Duration
+	// MaxWait, if set, is how long any other removal may run before it too is taken to be draining.
+	MaxWait time.Duration
 	// DelaysPlanning keeps the engine from planning again until the step has ended. It is for sets of writes
 	// that would mislead the planner while only some of them are done.
 	DelaysPlanning bool

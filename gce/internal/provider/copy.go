@@ -28,25 +28,25 @@ const copyRecheck = 15 * time.Second
 
 // CopyCheck finds out whether the cluster is a copy of one that is still running. The zero value is ready to use.
 type CopyCheck struct {
-	// turns lets one caller at a time ask the cloud, for all.
-	turns keyedLocks[struct{}]
-	last  atomic.Pointer[finding]
+	// checking lets one caller at a time ask the cloud, for all.
+	checking keyedLocks[struct{}]
+	last     atomic.Pointer[copyFinding]
 }
 
-// finding is what a check has learnt.
-type finding struct {
+// copyFinding is what a check has learnt.
+type copyFinding struct {
 	// original is set for good once the load balancers have been seen to be this cluster's, so that replacing every
 	// node does not put that in doubt.
 	original bool
-	// strangers are the running VMs of the other cluster, as of listedAt. They are remembered because deleting a
+	// foreignVMs are the running VMs of the other cluster, as of listedAt. They are remembered because deleting a
 	// restored Service can remove the evidence, while its load balancer is still to be protected.
-	strangers sets.Set[resource.VM]
-	listedAt  time.Time
+	foreignVMs sets.Set[resource.VM]
+	listedAt   time.Time
 	// unread are the groups that may have further VMs.
 	unread []resource.Ref
 }
 
-func (c *CopyCheck) load() finding { return *cmp.Or(c.last.Load(), &finding{}) }
+func (c *CopyCheck) load() copyFinding { return *cmp.Or(c.last.Load(), &copyFinding{}) }
 
 // CheckNotCopy returns an error if the load balancers that look like the cluster's own serve another one, or if
 // that cannot be known. It calls read only while that is in doubt.
@@ -57,7 +57,7 @@ func (p *Provider) CheckNotCopy(ctx context.Context, c *CopyCheck, e *apply.Engi
 	if err := e.Fill(ctx, cache.Removal); err != nil {
 		return err
 	}
-	unlock, err := c.turns.lock(ctx, struct{}{})
+	unlock, err := c.checking.lock(ctx, struct{}{})
 	if err != nil {
 		return err
 	}
@@ -67,10 +67,10 @@ func (p *Provider) CheckNotCopy(ctx context.Context, c *CopyCheck, e *apply.Engi
 		return nil
 	}
 	found, err := p.examine(ctx, e, read(), last)
-	if err == nil && last.strangers.Len() > 0 && found.strangers.Len() == 0 && !found.original {
+	if err == nil && last.foreignVMs.Len() > 0 && found.foreignVMs.Len() == 0 && !found.original {
 		// The original may have replaced those VMs since the cloud was listed.
 		if err = e.Refresh(ctx, 0); err == nil {
-			found, err = p.examine(ctx, e, read(), finding{})
+			found, err = p.examine(ctx, e, read(), copyFinding{})
 		}
 	}
 	if err != nil {
@@ -78,8 +78,8 @@ func (p *Provider) CheckNotCopy(ctx context.Context, c *CopyCheck, e *apply.Engi
 	}
 	c.last.Store(&found)
 	switch {
-	case found.strangers.Len() > 0:
-		return p.errCopy(found.strangers)
+	case found.foreignVMs.Len() > 0:
+		return p.errCopy(found.foreignVMs)
 	case len(found.unread) > 0:
 		return diag.Errorf(diag.CloudError, "%s could not be read, so it is not known whether the load balancers "+
 			"with this cluster's ID serve another cluster", slices.MinFunc(found.unread, resource.Ref.Compare))
@@ -88,7 +88,7 @@ func (p *Provider) CheckNotCopy(ctx context.Context, c *CopyCheck, e *apply.Engi
 }
 
 // examine returns what the cache, and the cloud's VMs, add to last.
-func (p *Provider) examine(ctx context.Context, e *apply.Engine, objects Objects, last finding) (finding, error) {
+func (p *Provider) examine(ctx context.Context, e *apply.Engine, objects Objects, last copyFinding) (copyFinding, error) {
 	reporting := nodes.Reporting(objects.Nodes)
 	var footprint l4.Footprint
 	var built []*v1.Service
@@ -103,22 +103,22 @@ func (p *Provider) examine(ctx context.Context, e *apply.Engine, objects Objects
 	})
 	switch {
 	case nodes.AnyMayBe(reporting, footprint.VMs), anyIsYounger(built, reporting):
-		return finding{original: true}, nil
-	case last.strangers.Len() == 0 && len(objects.Nodes) == 0 && len(built) > 0:
+		return copyFinding{original: true}, nil
+	case last.foreignVMs.Len() == 0 && len(objects.Nodes) == 0 && len(built) > 0:
 		return last, nil // A backup that keeps UIDs keeps the Nodes too, so this is a cluster whose Nodes were all deleted.
-	case last.strangers.Len() > 0 && time.Since(last.listedAt) <= copyRecheck:
+	case last.foreignVMs.Len() > 0 && time.Since(last.listedAt) <= copyRecheck:
 		return last, nil
 	}
-	suspects := footprint.VMs.Union(last.strangers)
+	candidates := footprint.VMs.Union(last.foreignVMs)
 	// Only the first check looks further, since what is global and has no backend may later be our own, half built.
-	if last.listedAt.IsZero() && suspects.Len() == 0 && footprint.Unread.Len() == 0 && footprint.HasGlobal {
+	if last.listedAt.IsZero() && candidates.Len() == 0 && footprint.Unread.Len() == 0 && footprint.HasGlobal {
 		var err error
-		if suspects, err = p.vmsInOtherRegions(ctx, objects); err != nil {
+		if candidates, err = p.vmsInOtherRegions(ctx, objects); err != nil {
 			return last, err
 		}
 	}
-	strangers, err := p.Client.RunningVMs(ctx, p.Cluster.Project, suspects)
-	return finding{strangers: strangers, listedAt: time.Now(), unread: footprint.Unread.UnsortedList()}, err
+	foreignVMs, err := p.Client.RunningVMs(ctx, p.Cluster.Project, candidates)
+	return copyFinding{foreignVMs: foreignVMs, listedAt: time.Now(), unread: footprint.Unread.UnsortedList()}, err
 }
 
 func isBuilt(state *resource.State, service *v1.Service) bool {
@@ -138,8 +138,8 @@ func anyIsYounger(services []*v1.Service, reporting []*v1.Node) bool {
 	return slices.ContainsFunc(services, func(service *v1.Service) bool { return oldest.CreationTimestamp.Before(&service.CreationTimestamp) })
 }
 
-func (p *Provider) errCopy(strangers sets.Set[resource.VM]) error {
-	example := slices.MinFunc(strangers.UnsortedList(), resource.VM.Compare)
+func (p *Provider) errCopy(foreignVMs sets.Set[resource.VM]) error {
+	example := slices.MinFunc(foreignVMs.UnsortedList(), resource.VM.Compare)
 	return diag.Errorf(diag.ClusterIDInUse, "this cluster seems to be a copy of a live one, so nothing is changed: the load "+
 		"balancers of its ID, %q, and of its Services send traffic to running VMs such as %s, and to none of its own nodes",
 		p.Cluster.ID, example.Name).
@@ -149,5 +149,5 @@ func (p *Provider) errCopy(strangers sets.Set[resource.VM]) error {
 }
 
 func (c *CopyCheck) isCopy() bool {
-	return c.load().strangers.Len() > 0
+	return c.load().foreignVMs.Len() > 0
 }

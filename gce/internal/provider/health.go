@@ -43,12 +43,13 @@ func (r *Reconciler) SampleHealth(ctx context.Context, service *v1.Service, podN
 	e.WithInput(func(in plan.Input) { backends = r.backendsToSample(in, service, podNodes) })
 	var worst *reconcile.Health
 	for _, backend := range backends {
-		probes, err := r.askAbout(compute.Background(ctx), backend)
+		probes, err := r.readProbes(compute.Background(ctx), backend)
 		if err != nil {
 			return nil, err
 		}
 		// Under policy Local, the few healthy VMs of a large pool can be found only by their pods.
-		mayMissHealthy := eligible.Local(service) && podNodes == nil && backend.ref.Kind == resource.TargetPool && backend.vms.Len() > maxPoolSample
+		mayMissHealthy := eligible.Local(service) && podNodes == nil &&
+			backend.ref.Kind == resource.TargetPool && backend.vms.Len() > maxPoolSample
 		for _, ip := range backend.addresses {
 			health := backend.healthAt(ip, probes)
 			if (health.Healthy > 0 || !mayMissHealthy) && (worst == nil || health.Healthy < worst.Healthy) {
@@ -92,8 +93,8 @@ func (r *Reconciler) poolSample(in plan.Input, vms sets.Set[resource.VM], podNod
 	return xslices.Map(ordered[:min(len(ordered), maxPoolSample)], func(vm resource.VM) resource.Ref { return vm.In(r.Cluster.Project) })
 }
 
-// askAbout stops at a target pool's first healthy VM.
-func (r *Reconciler) askAbout(ctx context.Context, backend *sampledBackend) (probes []compute.Probe, err error) {
+// readProbes stops at a target pool's first healthy VM.
+func (r *Reconciler) readProbes(ctx context.Context, backend *sampledBackend) (probes []compute.Probe, err error) {
 	for _, member := range backend.members {
 		if err := r.samplePace.Wait(ctx); err != nil {
 			return nil, err

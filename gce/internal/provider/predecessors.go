@@ -25,11 +25,11 @@ func (p *Provider) AddPredecessors(ctx context.Context, e *apply.Engine, planner
 	e.WithInput(func(in plan.Input) { found = planner.FindPredecessors(in) })
 	for _, predecessor := range found {
 		if !predecessor.HasNodes && !nodes.AnyMayBe(nodes.Reporting(read().Nodes), predecessor.VMs) {
-			strangers, err := p.Client.RunningVMs(ctx, p.Cluster.Project, predecessor.VMs)
+			foreignVMs, err := p.Client.RunningVMs(ctx, p.Cluster.Project, predecessor.VMs)
 			if err != nil {
 				return err
 			}
-			if strangers.Len() > 0 {
+			if foreignVMs.Len() > 0 {
 				continue
 			}
 			if predecessor.Unread {

@@ -51,7 +51,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req reconcile.Request) recon
 
 	options := r.applyOptions(e, planner, req)
 	if spec.Paused(req.Service) && !req.Gone {
-		e.Claim(r.holdings(req.Service))
+		e.Claim(r.heldPorts(req.Service))
 		return r.previewOnly(ctx, e, planner, options.Purpose)
 	}
 	return r.serviceResult(e, planner, e.Apply(ctx, planner, options))
@@ -136,11 +136,11 @@ func (r *Reconciler) progress(e *apply.Engine, planner *l4.Service, req reconcil
 			published = status.Addresses
 			req.Publish(ctx, published)
 		}
-		followers := p.Steps.Filter(func(step *plan.Step) bool { return step.FollowsNodes })
-		if req.ReadyButForNodes == nil || toldReady || len(followers) == 0 || mayBeEditingMembers(planner) {
+		nodeSteps := p.Steps.Filter(func(step *plan.Step) bool { return step.FollowsNodes })
+		if req.ReadyButForNodes == nil || toldReady || len(nodeSteps) == 0 || mayBeEditingMembers(planner) {
 			return
 		}
-		p.Steps = p.Steps.Without(followers)
+		p.Steps = p.Steps.Without(nodeSteps)
 		if result := resultOf(apply.Result{Plan: p}, status); result.Ready && !r.lacksBackends(e, planner) {
 			toldReady = true
 			req.ReadyButForNodes(ctx, result)
@@ -173,16 +173,16 @@ func (r *Reconciler) Remains(ctx context.Context, service *v1.Service) (*v1.Load
 	return reconcile.StatusOf(removal.Status.Addresses), remains, err
 }
 
-// ClaimHoldings claims for each of services the ports that it has today. Call it between Start and the first
+// ClaimHeldPorts claims for each of services the ports that it has today. Call it between Start and the first
 // Reconcile, so that the order in which Services are reconciled decides nothing.
-func (r *Reconciler) ClaimHoldings(services []*v1.Service) {
-	e, planners := r.engine.Load(), xslices.Map(services, r.holdings)
+func (r *Reconciler) ClaimHeldPorts(services []*v1.Service) {
+	e, planners := r.engine.Load(), xslices.Map(services, r.heldPorts)
 	e.Claim(planners...)
 	e.ExpectOnly(xslices.Map(planners, plan.Planner.Owner)...)
 }
 
-func (r *Reconciler) holdings(service *v1.Service) plan.Planner {
-	return r.Cluster.ForService(service, r.defaults).Holdings()
+func (r *Reconciler) heldPorts(service *v1.Service) plan.Planner {
+	return r.Cluster.ForService(service, r.defaults).HeldPorts()
 }
 
 // HasResources reports whether the cache has anything but an address that gcelb made for service.
