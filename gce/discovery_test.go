@@ -16,9 +16,14 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"golang.org/x/oauth2"
+	computev1 "google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/gcelb/gcelb/flags"
+	"github.com/gcelb/gcelb/gce/internal/compute"
+	"github.com/gcelb/gcelb/gce/internal/resource"
 	ct "github.com/gcelb/gcelb/test/cloudtest"
 	"github.com/gcelb/gcelb/test/gcesim"
 	"github.com/gcelb/gcelb/test/proof"
@@ -83,7 +88,8 @@ func (d discovery) bodyFaults(method, path string, value any, s *apiSchema) (fau
 	case s == nil:
 		return []string{path + " does not exist"}
 	case method == "instanceGroups.insert" && path == "body.network":
-		// The document calls it output only, but Terraform and Cluster API send it. If it is ignored, the group is filled first.
+		// The document calls it output only, but Terraform and Cluster API send it, and recorded traffic shows
+		// Compute Engine accepting it. If it is ignored, the group is filled first.
 	case s.ReadOnly || s.Deprecated || strings.Contains(strings.ToLower(s.Description), "[output only]"):
 		return []string{path + " is deprecated or output only"}
 	}
@@ -152,28 +158,105 @@ func (d discovery) callFaults(call gcesim.Call) []string {
 
 func TestCallsFitTheDiscoveryDocument(t *testing.T) {
 	t.Parallel()
-	d, faults, writes := mustLoadDiscovery(t), sets.New[string](), sets.New[string]()
+	d, faults := mustLoadDiscovery(t), sets.New[string]()
 	r := newRoutedCluster(t, ct.Options{})
 	r.mustCreate("prod", routedPods)
 	calls := r.Sim.Calls()
 	synctest.Test(t, func(t *testing.T) {
 		calls = append(calls, everyKindOfCall(watched{World: proof.New(t, proof.Options{}), T: t})...)
 	})
+	synctest.Test(t, func(t *testing.T) {
+		options := proof.Options{AliasRanges: true, Flags: func(f *flags.LoadBalancers) { f.ServeNEGs, f.DenyFirewalls = true, true }}
+		calls = append(calls, callsOfOptionalFeatures(watched{World: proof.New(t, options), T: t})...)
+	})
+	// Only a planner gives a write its body, so each write has to occur above.
+	for _, call := range everyCallOfTheClient(t) {
+		switch {
+		case call.Type != gcesim.Write || strings.HasSuffix(call.Method, ".delete"):
+			calls = append(calls, call)
+		case !slices.ContainsFunc(calls, func(made gcesim.Call) bool { return made.Method == call.Method }):
+			faults.Insert(call.Method + ": no load balancer of this test needs it, so its body is not checked")
+		}
+	}
 	for _, call := range calls {
 		for _, fault := range d.callFaults(call) {
 			faults.Insert(call.Method + ": " + fault)
-		}
-		if call.Type == gcesim.Write {
-			writes.Insert(call.Method)
 		}
 	}
 	for _, fault := range sets.List(faults) {
 		t.Error(fault)
 	}
-	const writesWithBody = 30 // All that the client can make.
-	if withBody := slices.DeleteFunc(sets.List(writes), func(method string) bool { return strings.HasSuffix(method, ".delete") }); len(withBody) < writesWithBody {
-		t.Errorf("only these writes were checked: %v", withBody)
+}
+
+// everyCallOfTheClient makes each request once. The resources do not exist, so the replies are of no interest.
+func everyCallOfTheClient(t *testing.T) []gcesim.Call {
+	ctx, config := t.Context(), gcesim.DefaultConfig()
+	sim := gcesim.New(config)
+	server := httptest.NewServer(sim)
+	defer server.Close()
+	defer sim.Close()
+	client, err := compute.New(ctx, compute.Options{
+		Endpoint: server.URL + gcesim.ComputePath, RequestsPerMinute: 1000, MaxOperations: 10,
+		TokenSource: oauth2.StaticTokenSource(&oauth2.Token{AccessToken: sim.Token()}),
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
+	project, region, zone := config.Project, config.Region, config.Region+"-a"
+	locations := map[resource.Scope]string{resource.Global: "", resource.Regional: region, resource.Zonal: zone}
+	refOf := func(kind resource.Kind) resource.Ref {
+		return resource.Collection{Kind: kind, Project: project, Location: locations[kind.Scope()]}.Ref("absent")
+	}
+	for _, kind := range resource.Kinds() {
+		ref := refOf(kind)
+		_, _ = client.Get(ctx, ref)
+		_, _ = client.List(ctx, ref.Collection, "a.*")
+		_, _ = client.Members(ctx, ref)
+		_, _ = client.Draining(ctx, ref)
+		for verb := range ref.Calls(sim.Console()).Writes {
+			_ = client.Apply(ctx, resource.Write{Verb: verb, Ref: ref})
+		}
+	}
+	clearing := resource.Body{BackendService: &computev1.BackendService{NullFields: []string{"LocalityLbPolicy"}}}
+	_ = client.Apply(ctx, resource.Write{Verb: resource.Update, Ref: refOf(resource.BackendService), Body: clearing})
+	for scope, location := range locations {
+		_, _ = client.Running(ctx, project, scope, location)
+	}
+	_, _ = client.Probes(ctx, refOf(resource.TargetPool), refOf(resource.Instance))
+	_, _ = client.Probes(ctx, refOf(resource.BackendService), refOf(resource.InstanceGroup))
+	_, _ = client.EndpointHealth(ctx, refOf(resource.EndpointGroup))
+	_, _ = client.Instance(ctx, refOf(resource.Instance))
+	_, _ = client.InstanceStates(ctx, project, zone)
+	_, _ = client.RunningInstances(ctx, project, zone)
+	_, _ = client.ProjectID(ctx, "1")
+	_, _ = client.Quotas(ctx, project, "")
+	_, _ = client.Quotas(ctx, project, region)
+	if len(sim.Calls(gcesim.Write)) == 0 {
+		t.Fatal("no write reached the simulator")
+	}
+	return sim.Calls()
+}
+
+// callsOfOptionalFeatures has a Service of each feature that needs a flag, or a firewall rule of its own kind.
+func callsOfOptionalFeatures(w watched) []gcesim.Call {
+	w.Create("pods", proof.Exposed(80))
+	w.Create("nodes", proof.Exposed(80), ct.Annotation(proof.NEGEndpointsKey, "nodes"))
+	for _, service := range []string{"pods", "nodes"} {
+		w.RunPods(service, proof.Pods("a1", "b1")...)
+	}
+	w.Start()
+	w.add("web", ct.NEG, dualStack, ct.Annotation("gcelb.io/allow-l7-proxies", "true"))
+	w.RunPods("pods", proof.Pods("a1")...)
+	w.Settle()
+	for _, verb := range []string{"attachNetworkEndpoints", "detachNetworkEndpoints"} {
+		withPort := func(c gcesim.Call) bool {
+			return strings.HasSuffix(c.Method, verb) && strings.Contains(c.Body, `"port"`)
+		}
+		if !slices.ContainsFunc(w.Sim.Calls(), withPort) {
+			w.Errorf("no call of %s had a port", verb)
+		}
+	}
+	return w.Sim.Calls()
 }
 
 // everyKindOfCall takes load balancers through each setting that has a field, and returns the calls.
@@ -210,8 +293,8 @@ func TestSimulatorRoutesAsTheDiscoveryDocumentDoes(t *testing.T) {
 	t.Parallel()
 	sim, served := gcesim.New(gcesim.DefaultConfig()), 0
 	defer sim.Close()
-	for collection, resource := range mustLoadDiscovery(t).Resources {
-		for verb, method := range resource.Methods {
+	for collection, described := range mustLoadDiscovery(t).Resources {
+		for verb, method := range described.Methods {
 			sim.ResetCalls()
 			path := gcesim.ComputePath + pathParameter.ReplaceAllString(method.Path, "x")
 			sim.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), method.HTTPMethod, path, nil))

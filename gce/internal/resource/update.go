@@ -31,6 +31,8 @@ func (w Write) wholeBody() Body {
 
 func wholeBackendService(changes, current *computev1.BackendService) *computev1.BackendService {
 	service := completed(changes, current)
+	// The API says to omit these for a passthrough load balancer, and a patch leaves them as they are.
+	service.Port, service.PortName = 0, ""
 	switch {
 	case service.LogConfig == nil:
 	case !service.LogConfig.Enable: // Its other fields may then not be given.

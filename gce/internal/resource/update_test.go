@@ -10,7 +10,8 @@ import (
 func TestWholeBodyKeepsWhatTheWriteDoesNotChange(t *testing.T) {
 	const stored = `{"backendService":{"backends":[{"group":"g"}],"connectionDraining":{"drainingTimeoutSec":30},` +
 		`"description":"theirs","id":"1","localityLbPolicy":"WEIGHTED_GCP_RENDEZVOUS","logConfig":{"enable":true},"name":"lb",` +
-		`"networkPassThroughLbTrafficPolicy":{"zonalAffinity":{"spillover":"OLD","spilloverRatio":0.5}},"selfLink":"link"}}`
+		`"networkPassThroughLbTrafficPolicy":{"zonalAffinity":{"spillover":"OLD","spilloverRatio":0.5}},` +
+		`"port":80,"portName":"http","selfLink":"link"}}`
 	w := Write{Verb: Update, Body: Body{BackendService: &computev1.BackendService{
 		ConnectionDraining: &computev1.ConnectionDraining{ForceSendFields: []string{"DrainingTimeoutSec"}},
 		NetworkPassThroughLbTrafficPolicy: &computev1.BackendServiceNetworkPassThroughLbTrafficPolicy{
