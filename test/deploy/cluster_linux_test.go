@@ -34,7 +34,7 @@ type cluster struct {
 	*lab.Lab
 	t       *testing.T
 	network *network.Network
-	// hasOldRoles lets the cloud refuse lists, since the controller asks for those that only newer features need.
+	// hasOldRoles lets the cloud refuse the two lists with which the controller looks for a forwarding rule's dependents.
 	hasOldRoles bool
 }
 
@@ -64,7 +64,7 @@ func startCluster(t *testing.T, cloud gcesim.Config, nodes ...lab.NodeSpec) *clu
 
 func (c *cluster) judge() {
 	for _, call := range c.Cloud.Calls() {
-		excused := c.hasOldRoles && strings.HasSuffix(call.Method, ".list")
+		excused := c.hasOldRoles && (call.Method == "serviceAttachments.list" || call.Method == "routes.list")
 		if call.Err != nil && call.Err.Status == http.StatusForbidden && !excused {
 			c.t.Errorf("the roles do not allow %s: %s", call, call.Err.Message)
 		}

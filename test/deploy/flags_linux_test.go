@@ -14,7 +14,7 @@ import (
 
 var (
 	// flagLine is how pflag prints a flag: its short form, name, type and usage.
-	flagLine    = regexp.MustCompile(`^ +(?:-\w, )?(--\S+(?: \S+)?) {2,}(\S.*)$`)
+	flagLine    = regexp.MustCompile(`^ +(-\w, )?(--\S+(?: \S+)?) {2,}(\S.*)$`)
 	flagDefault = regexp.MustCompile(`^(.*) \(default ("[^"]*"|\S+)\)$`)
 	// cellText keeps text from being taken for Markdown.
 	cellText = strings.NewReplacer("|", `\|`, "*", `\*`, "<", "&lt;", `\`, `\\`)
@@ -53,21 +53,35 @@ func flagTable(rows []string) string {
 
 func flagRows(t *testing.T, help string) (rows []string) {
 	t.Helper()
+	for _, f := range flagsIn(t, help) {
+		if f.value != "" {
+			f.value = "`" + f.value + "`"
+		}
+		rows = append(rows, fmt.Sprintf("| `%s` | %s | %s |\n", strings.ReplaceAll(f.name, "|", `\|`), f.value, cellText.Replace(f.usage)))
+	}
+	return rows
+}
+
+// flagHelp is what --help says of a flag. Its name is followed by its type, and value is its default.
+type flagHelp struct{ short, name, value, usage string }
+
+func flagsIn(t *testing.T, help string) (flags []flagHelp) {
+	t.Helper()
 	// A usage that has several lines goes on further to the right than any flag begins.
 	help = regexp.MustCompile(`\n {10,}`).ReplaceAllString(help, "   ")
 	for line := range strings.SplitSeq(help, "\n") {
 		parts := flagLine.FindStringSubmatch(line)
 		if parts == nil {
-			if strings.HasPrefix(strings.TrimSpace(line), "-") {
+			if strings.HasPrefix(strings.TrimSpace(line), "-") && strings.HasPrefix(line, " ") {
 				t.Errorf("cannot read this line of --help: %s", line)
 			}
 			continue
 		}
-		usage, value := strings.Join(strings.Fields(parts[2]), " "), ""
-		if split := flagDefault.FindStringSubmatch(usage); split != nil {
-			usage, value = split[1], "`"+strings.Trim(split[2], `"`)+"`"
+		f := flagHelp{short: parts[1], name: parts[2], usage: strings.Join(strings.Fields(parts[3]), " ")}
+		if split := flagDefault.FindStringSubmatch(f.usage); split != nil {
+			f.usage, f.value = split[1], strings.Trim(split[2], `"`)
 		}
-		rows = append(rows, fmt.Sprintf("| `%s` | %s | %s |\n", strings.ReplaceAll(parts[1], "|", `\|`), value, cellText.Replace(usage)))
+		flags = append(flags, f)
 	}
-	return rows
+	return flags
 }

@@ -88,7 +88,9 @@ func difference(t *testing.T, before, now objects, key string) string {
 	case "Role", "ClusterRole":
 		old, current := typed[rbacv1.ClusterRole](t, before, key), typed[rbacv1.ClusterRole](t, now, key)
 		_, lost := validation.Covers(current.Rules, old.Rules)
-		return cmp.Diff(old.ObjectMeta, current.ObjectMeta) + cmp.Diff(lost, []rbacv1.PolicyRule{}, cmpopts.EquateEmpty())
+		// An upgrade needs no new permission.
+		_, gained := validation.Covers(old.Rules, current.Rules)
+		return cmp.Diff(old.ObjectMeta, current.ObjectMeta) + cmp.Diff(lost, gained, cmpopts.EquateEmpty())
 	case "Deployment":
 		old := typed[appsv1.Deployment](t, before, key)
 		// The chart now spells out these defaults of Kubernetes.
