@@ -105,7 +105,6 @@ func TestVMOfAGroupThatWeMayNotSeeHoldsUpNoOther(t *testing.T) {
 		w.wantBackends(sixNodes)
 	})
 	watchCase(t, "in a group of ours that is not attached yet", proof.Options{}, func(w watched) {
-		w.Waive(proof.MatchesSpec, proof.PublishedReady) // The checker expects every node to be a backend.
 		const groups, ours = "zones/us-central1-a/instanceGroups", "k8s-ig--" + ct.ClusterID
 		hideGroup(w)
 		w.Console(http.MethodPost, groups, `{"name": "`+ours+`"}`)
