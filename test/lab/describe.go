@@ -39,13 +39,13 @@ func Describe(state gcesim.State) []Resource {
 		add(p.SelfLink, "target pool", "%s; %s", abridge(names(p.Instances), "VMs"), checkedBy(p.HealthChecks))
 	}
 	for _, s := range state.BackendServices {
-		add(s.SelfLink, "backend service", "%d groups; %s", len(s.Backends), checkedBy(s.HealthChecks))
+		add(s.SelfLink, "backend service", "%s; %s", count(len(s.Backends), "group"), checkedBy(s.HealthChecks))
 	}
 	for _, g := range state.InstanceGroups {
 		add(g.SelfLink, "instance group", "%s: %s", path.Base(g.Zone), abridge(names(g.Instances), "VMs"))
 	}
 	for _, g := range state.NetworkEndpointGroups {
-		add(g.SelfLink, "endpoint group", "%s: %d endpoints", path.Base(g.Zone), len(g.Endpoints))
+		add(g.SelfLink, "endpoint group", "%s: %s", path.Base(g.Zone), count(len(g.Endpoints), "endpoint"))
 	}
 	for _, c := range state.HTTPHealthChecks {
 		add(c.SelfLink, "legacy check", "GET :%d%s", c.Port, c.RequestPath)
@@ -92,6 +92,13 @@ func abridge(items []string, plural string) string {
 		return fmt.Sprint(len(items), " ", plural)
 	}
 	return commas(items)
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
 }
 
 func names(links []string) []string {

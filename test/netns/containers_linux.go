@@ -21,6 +21,8 @@ const (
 	idCount = 1 << 16
 	// rootsFirstID starts the IDs that root lends: the last of the ranges that systemd keeps for containers.
 	rootsFirstID = 0x6fff0000
+	// lowestSubordinateID is where useradd starts to give out ranges.
+	lowestSubordinateID = 100000
 
 	// feedFD is the pipe that brings the second run its files, and that closes when the first run ends.
 	feedFD = reportFD + 1
@@ -103,7 +105,7 @@ func idMapper() (func(*exec.Cmd) error, error) {
 	users, usersErr := mapCommand("newuidmap", "/etc/subuid", os.Geteuid())
 	groups, groupsErr := mapCommand("newgidmap", "/etc/subgid", os.Getegid())
 	if err := cmp.Or(usersErr, groupsErr); err != nil {
-		return nil, fmt.Errorf("%w: containers need %d user IDs: %w", ErrUnavailable, idCount, err)
+		return nil, fmt.Errorf("containers need %d user IDs, but %w", idCount, err)
 	}
 	return func(cmd *exec.Cmd) error {
 		if err := cmd.Start(); err != nil {
@@ -116,7 +118,7 @@ func idMapper() (func(*exec.Cmd) error, error) {
 // mapCommand returns a function that maps root to the caller's own ID, and the rest to the caller's range in file.
 func mapCommand(program, file string, own int) (func(pid int) error, error) {
 	if _, err := exec.LookPath(program); err != nil {
-		return nil, fmt.Errorf("%s is missing; install it (Debian's package is uidmap), or run as root", program)
+		return nil, fmt.Errorf("%s is missing; install it (sudo apt-get install uidmap), or run as root", program)
 	}
 	me, err := user.Current()
 	if err != nil {
@@ -125,7 +127,7 @@ func mapCommand(program, file string, own int) (func(pid int) error, error) {
 	ranges, err := os.ReadFile(file)
 	first, found := subordinateRange(string(ranges), me)
 	if !found {
-		return nil, errors.Join(fmt.Errorf("%s gives %s no range that large; see usermod --add-subuids and --add-subgids", file, me.Username), err)
+		return nil, errors.Join(fmt.Errorf("%s has no such range for user %s; add one with: %s", file, me.Username, usermodCommand(me)), err)
 	}
 	return func(pid int) error {
 		cmd := exec.Command(program, strconv.Itoa(pid), "0", strconv.Itoa(own), "1", "1", first, strconv.Itoa(idCount-1))
@@ -148,6 +150,28 @@ func subordinateRange(text string, owner *user.User) (first string, found bool) 
 		}
 	}
 	return "", false
+}
+
+// usermodCommand returns the command that gives owner user and group IDs that nobody else has.
+func usermodCommand(owner *user.User) string {
+	// A missing file has no ranges.
+	users, _ := os.ReadFile("/etc/subuid")
+	groups, _ := os.ReadFile("/etc/subgid")
+	first := firstFreeID(string(users) + "\n" + string(groups))
+	return fmt.Sprintf("sudo usermod --add-subuids %d-%d --add-subgids %[1]d-%[2]d %[3]s", first, first+idCount-1, owner.Username)
+}
+
+// firstFreeID returns the ID after all the ranges in the text of /etc/subuid or /etc/subgid.
+func firstFreeID(text string) int {
+	free := lowestSubordinateID
+	for line := range strings.Lines(text) {
+		var first, count int
+		_, numbers, _ := strings.Cut(line, ":")
+		if _, err := fmt.Sscanf(numbers, "%d:%d", &first, &count); err == nil {
+			free = max(free, first+count)
+		}
+	}
+	return free
 }
 
 // copyOfProgram returns this executable as a file that any user may run.

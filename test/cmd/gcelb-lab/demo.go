@@ -101,7 +101,8 @@ func (d *demo) run(ctx context.Context, options *labOptions) (err error) {
 	if unavailable != nil {
 		fmt.Println("\nThe control-plane half held. Left out, for want of namespaces: the node proxy, health probes and all traffic.")
 	} else {
-		fmt.Println("\nAll of that held, with real packets and a simulated cloud. Try it by hand with: gcelb-lab shell")
+		// The program is seldom on the PATH, so this names it as it was started.
+		fmt.Printf("\nAll of that held, with real packets and a simulated cloud.\nTo try it by hand, run: %s shell\n", os.Args[0])
 	}
 	return nil
 }

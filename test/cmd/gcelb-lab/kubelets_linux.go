@@ -14,7 +14,8 @@ This shell is a client on the lab's internet. Try:
 
   kubectl get pods --all-namespaces --output=wide
   kubectl create service loadbalancer web --tcp=80:8080
-  lab traffic start web:80      once the Service has an address
+  gcelb wait web --healthy
+  lab traffic start web:80
   kubectl rollout restart deployment web
   lab traffic stop              counts the answers and failures
   helm get values gcelb --namespace=kube-system

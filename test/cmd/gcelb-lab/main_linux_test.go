@@ -157,7 +157,7 @@ func TestDemo(t *testing.T) {
 		`\+ forwarding rule`, `web is ready at 203\.`, `node-c +healthy`, `web-2 on node-b saw .*\(node-`,
 		`node-c +unhealthy +503`, `web-1 on node-a saw .*\(outside\)`,
 		`web is ready at 10\.`, `saw .*\(inside\)`, `from outside is dropped`,
-		`- forwarding rule`, `nothing is left`, `All of that held`,
+		`- forwarding rule`, `nothing is left`, `All of that held`, `run: `+regexp.QuoteMeta(s.Path)+` shell$`,
 	)
 	s.finish(0)
 }

@@ -18,7 +18,7 @@ const shellHints = `
 This shell is a client on the lab's internet. Try:
 
   kubectl create service loadbalancer web --tcp=80:8080
-  kubectl get service web       until it has an address
+  gcelb wait web                shows its address
   curl http://ADDRESS/
   gcelb status web              from the address to each node
   lab cloud                     the load balancer's resources

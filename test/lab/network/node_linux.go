@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/gcelb/gcelb/test/lab"
 	"github.com/gcelb/gcelb/test/lab/internal/vpc"
@@ -128,5 +129,5 @@ func (n *Network) node(name string) (*machine, error) {
 	if m := n.nodes[name]; m != nil {
 		return m, nil
 	}
-	return nil, fmt.Errorf("no node is named %q; there are %v", name, slices.Sorted(maps.Keys(n.nodes)))
+	return nil, fmt.Errorf("no node is named %q; there are: %s", name, strings.Join(slices.Sorted(maps.Keys(n.nodes)), ", "))
 }
