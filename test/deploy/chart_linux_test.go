@@ -95,6 +95,8 @@ func TestChartRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	for values, complaint := range map[string]string{
 		"image.registry=":                                  "make images",
+		"image.registry=https://registry.test":             "leave out its scheme",
+		"cloudConfig=gce.conf":                             "--set-file",
 		"image.tag=":                                       "image.tag",
 		"controler.mode=ccm":                               "controler",
 		"controller.mode=CCM":                              "'standalone', 'ccm'",

@@ -65,6 +65,9 @@ metadata:
 {{- $program := last . }}
 {{- $image := $root.Values.image }}
 {{- $registry := required "set image.registry to the REGISTRY that `make images` pushed to" $image.registry }}
+{{- if contains "://" $registry }}
+{{- fail "image.registry is not a URL; leave out its scheme, as in registry.example.com/team" }}
+{{- end }}
 {{- $digestKey := get (dict "gcelb-controller" "controller" "gcelb-ccm" "ccm" "gcelb-nodeproxy" "nodeProxy") $program }}
 {{- $digest := dig "digests" $digestKey "" $image }}
 {{- $tag := $image.tag | default (ternary "" $root.Chart.AppVersion (eq $root.Chart.AppVersion "devel")) }}

@@ -28,6 +28,10 @@
 {{- fail "set only one of cloudConfigMap and cloudConfigHostPath" }}
 {{- end }}
 {{- $inlineConfig := not (or .Values.cloudConfigMap .Values.cloudConfigHostPath) }}
+{{- /* One word with no section or comment, such as a file's name, is no valid gce.conf. */}}
+{{- if and $controller.enabled $inlineConfig (regexMatch `^[\w./~-]+$` (.Values.cloudConfig | default "")) }}
+{{- fail "cloudConfig is the text of gce.conf, not its path; use --set-file=cloudConfig=PATH" }}
+{{- end }}
 {{- if and .Values.credentialsSecret $inlineConfig (not (regexMatch `(?im)^\s*token-url\s*=\s*"?nil\b` (.Values.cloudConfig | default ""))) }}
 {{- fail "credentialsSecret would be ignored on a GCE VM; add the line \"token-url = nil\" to cloudConfig" }}
 {{- end }}
