@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gcelb/gcelb/internal/reconcile"
 	"github.com/gcelb/gcelb/test/cloudtest"
@@ -42,6 +43,33 @@ func TestANamespaceMayBeCalledServices(t *testing.T) {
 	s.prints(`(?m)^default/twice\b`, "plan", "service/twice")
 	s.prints(`(?m)^default/twice\b`, "plan", "-n", "default", "services/twice")
 	s.prints(`^error: services/twice could also mean default/twice.* -n `, "handback", "--dry-run", "services/twice")
+}
+
+func TestANewUsersMistakesGetTheRightFix(t *testing.T) {
+	s := newSite(t, "mistaken")
+	service := cloudtest.Service("shop", cloudtest.Annotation(reconcile.NEGAnnotation, `{"exposed_ports": {"80": {}}}`))
+	service.UID, service.Spec.Type = "", v1.ServiceTypeNodePort
+	_, err := cloudtest.ControlPlane(t).Client.CoreV1().Services(service.Namespace).Create(t.Context(), service, metav1.CreateOptions{})
+	must(t, err)
+
+	s.prints(`^default/shop is not ready: .* run gcelb status default/shop`, "wait", "shop")
+	s.prints(`^error: name a Service`, "wait")
+	s.prints(`^error: "examples/web.yaml" .* -f `, "plan", "examples/web.yaml")
+	s.prints(`(?s)FAIL +location [^\n]*\n +fix: correct the name.*warn +quotas [^\n]*\n +fix: correct the name`, "doctor", "--project=misspelt")
+}
+
+func TestStatusSaysWhyALeavingNodeIsUnhealthy(t *testing.T) {
+	s, nodes := newSite(t, "drained"), cloudtest.ControlPlane(t).Client.CoreV1().Nodes()
+	setTaints := func(taints string) {
+		patch := []byte(`{"spec": {"taints": ` + taints + `}}`)
+		_, err := nodes.Patch(t.Context(), "node-c", types.MergePatchType, patch, metav1.PatchOptions{})
+		must(t, err)
+	}
+	setTaints(`[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]`)
+	defer setTaints("null")
+	s.provider.Sim.SetHealth("", "node-c", gcesim.Health{})
+
+	s.prints(`node-c +unhealthy +as it should be, since it has the taint karpenter`, "status", s.name)
 }
 
 func TestDoctorFindsIngressGCE(t *testing.T) {

@@ -21,7 +21,8 @@ func (a *app) checkController(ctx context.Context, c *cluster, flagsErr error) [
 	switch leader := c.leader; {
 	case leader == nil:
 	case leader.Live:
-		f.add(admin.Pass, fmt.Sprintf("%s leads, and the checks below use the settings that it has published", leader), "")
+		f.add(admin.Pass, fmt.Sprintf("%s (version %s) leads, and the checks below use the settings that it has published",
+			leader.Program, leader.Version), "")
 	default:
 		f.add(admin.Warn, fmt.Sprintf("%s has let Lease %s expire", leader, leader.Lease), "start it again, or check this machine's clock")
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
@@ -42,6 +43,10 @@ It exits with 4 if there are writes, and with 3 if a Service is blocked.`,
 func (a *app) plan(ctx context.Context, s *selector, args, files []string, recursive bool) error {
 	if len(files) > 0 && (len(args) > 0 || s.all || s.labels != "") {
 		return usagef("-f cannot be combined with names, -A or -l")
+	}
+	// A Service's name has no dot.
+	if i := slices.IndexFunc(args, func(arg string) bool { return strings.Contains(arg, ".") }); i >= 0 {
+		return usagef("%q is not a Service's name; to plan a file, put -f before it", args[i])
 	}
 	manifests, err := readManifests(files, recursive)
 	if err != nil {

@@ -153,6 +153,8 @@ func addBackend(tree *ui.Tree, backend admin.Backend, local bool) {
 			continue
 		case node.Health == admin.Unhealthy && local && node.ReadyPods == 0:
 			health.Style, pods = ui.Faint, "as it should be with no ready pod"
+		case node.Health == admin.Unhealthy && node.Leaving != "":
+			health.Style, pods = ui.Faint, "as it should be, since "+node.Leaving
 		case node.Health == admin.Unhealthy:
 			health.Style = ui.Red
 		}

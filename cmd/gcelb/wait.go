@@ -16,6 +16,7 @@ import (
 	"github.com/gcelb/gcelb/cmd/gcelb/internal/ui"
 	"github.com/gcelb/gcelb/internal/admin"
 	"github.com/gcelb/gcelb/internal/diag"
+	"github.com/gcelb/gcelb/internal/reconcile"
 )
 
 const (
@@ -54,7 +55,6 @@ cloud, as gcelb status does.
 
 It exits with 3 when the time is up, and at once if a Service is invalid.`,
 		Example: "  kubectl apply -f web.yaml && gcelb wait web\n  gcelb wait -n shop web db --healthy --timeout=5m",
-		Args:    cobra.MinimumNArgs(1),
 	}
 	s, opts := a.addNamespace(cmd), waitOptions{}
 	cmd.Flags().DurationVar(&opts.timeout, "timeout", 10*time.Minute, "How long to wait. With 0, look once.")
@@ -64,6 +64,9 @@ It exits with 3 when the time is up, and at once if a Service is invalid.`,
 }
 
 func (a *app) wait(ctx context.Context, s *selector, args []string, opts waitOptions) error {
+	if len(args) == 0 {
+		return usagef("name a Service, as in: gcelb wait web")
+	}
 	if opts.timeout < 0 {
 		return usagef("--timeout is %v; it must be 0 or more", opts.timeout)
 	}
@@ -134,6 +137,9 @@ func readinessOf(service *v1.Service) readiness {
 	switch condition, whyNone := admin.CurrentCondition(service); {
 	case service.DeletionTimestamp != nil:
 		r.Message, r.final = "It is being deleted.", true
+	case service.Spec.Type != v1.ServiceTypeLoadBalancer && reconcile.AsksForNEGs(service):
+		// Changing the type would give it a public address that nobody wanted.
+		r.Message, r.final = fmt.Sprintf("It has no load balancer to wait for. To see its standalone NEGs, run gcelb status %s.", r.Service), true
 	case service.Spec.Type != v1.ServiceTypeLoadBalancer:
 		r.Message, r.final = fmt.Sprintf("Its type is %s. Set spec.type to LoadBalancer.", service.Spec.Type), true
 	case condition == nil:

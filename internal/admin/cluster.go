@@ -64,7 +64,7 @@ func CurrentCondition(service *v1.Service) (_ *metav1.Condition, whyNone string)
 	condition := meta.FindStatusCondition(service.Status.Conditions, reconcile.ReadyCondition)
 	switch observed := reconcile.Observed(service); {
 	case condition == nil:
-		return nil, "No controller of gcelb has taken it up. gcelb plan says whether one would."
+		return nil, "No gcelb controller has acted on it. Run gcelb plan to see whether one would, and gcelb doctor to see whether one runs."
 	case observed == "":
 		return nil, "The controller does not say which version of the Service it has seen. Upgrade it, or use kubectl wait."
 	case observed != reconcile.DigestOf(service):

@@ -139,6 +139,8 @@ type Node struct {
 	Name      string `json:"name"`
 	Health    Health `json:"health"`
 	ReadyPods int    `json:"readyPods"`
+	// Leaving says in words why the node fails its probes on purpose, if it does.
+	Leaving string `json:"-"`
 }
 
 // Firewall is a firewall rule that affects a load balancer.

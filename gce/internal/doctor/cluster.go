@@ -63,7 +63,7 @@ func (c *checker) checkTags(site provider.Site, set *nodes.Set) {
 		c.passf(topicTags, "not needed, since firewall-rules-management is Disabled")
 	case len(set.Nodes) == 0:
 	case len(set.Untagged) == 0:
-		c.passf(topicTags, "firewall rules target %s", diag.List(set.Tags))
+		c.passf(topicTags, "firewall rules target the VMs tagged %s", diag.List(set.Tags))
 	case len(configured) == 0:
 		c.add(topicTags, grade, "firewall rules cannot reach "+untagged+": no network tag begins the VM's name",
 			"set node-tags in gce.conf to a tag that all nodes have, and no other VM")

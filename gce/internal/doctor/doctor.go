@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/gcelb/gcelb/gce/internal/clusterid"
+	"github.com/gcelb/gcelb/gce/internal/compute"
 	"github.com/gcelb/gcelb/gce/internal/provider"
 	"github.com/gcelb/gcelb/gce/internal/session"
 	"github.com/gcelb/gcelb/internal/admin"
@@ -85,6 +86,9 @@ func (c *checker) addError(t topic, grade admin.Grade, err error, defaultFix str
 	c.add(t, grade, d.Message, cmp.Or(d.Fix, defaultFix))
 }
 
+// fixNames is the fix for a project, region or network that does not exist.
+const fixNames = "correct the name in gce.conf, or in --project or --region"
+
 // fail adds a failure for each of the errors that err joins.
 func (c *checker) fail(t topic, err error) {
 	joined, isJoined := err.(interface{ Unwrap() []error })
@@ -95,6 +99,8 @@ func (c *checker) fail(t topic, err error) {
 		}
 	case diag.CodeOf(err) == diag.PermissionDenied:
 		c.addError(t, admin.Fail, err, "grant the missing permissions")
+	case t == topicLocation && compute.IsNotFound(err):
+		c.addError(t, admin.Fail, err, fixNames)
 	case t == topicConfiguration:
 		c.addError(t, admin.Fail, err, "correct gce.conf, or the flag")
 	default:

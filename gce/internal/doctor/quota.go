@@ -42,7 +42,9 @@ func (c *checker) checkQuotas(ctx context.Context, client *compute.Client, cfg c
 	locations := []location{{cfg.Project, cfg.Region}, {cfg.Project, ""}, {cfg.NetworkProject, ""}}
 	for _, in := range slices.Compact(locations) {
 		quotas, err := client.Quotas(ctx, in.project, in.region)
-		if err != nil {
+		if compute.IsNotFound(err) {
+			c.add(topicQuotas, admin.Warn, diag.OneLine(err), fixNames)
+		} else if err != nil {
 			c.add(topicQuotas, admin.Warn, diag.OneLine(err), "grant compute.projects.get and compute.regions.get there")
 		}
 		for _, quota := range quotas {

@@ -78,7 +78,7 @@ func (t *trace) checkClient(g target) fault {
 			"Unless that is in a peered network or behind a VPN there, set annotation %s to true.", t.Cluster.Region, t.From, spec.GlobalAccessKey)
 	}
 	if sources := t.sources(g.ip); !firewall.Covers(sources, t.clientsOf(g)[0]) {
-		return fatalf(admin.SourceRanges, "Its source ranges, [%s], leave out %s; add it to spec.loadBalancerSourceRanges.",
+		return fatalf(admin.SourceRanges, "Its source ranges (%s) leave out %s; add it to spec.loadBalancerSourceRanges.",
 			diag.List(xslices.Map(t.spec.Sources, netip.Prefix.String)), t.From)
 	}
 	return fault{}

@@ -48,8 +48,8 @@ func (t *trace) checkUsers(port *negPort) fault {
 	if len(unused) == 0 {
 		return fault{}
 	}
-	f := partialf(admin.PodsNotOnBackends, "No backend service has %s. Add the NEG of every zone to yours.",
-		diag.List(xslices.Map(unused, (*resource.Object).String)))
+	f := partialf(admin.PodsNotOnBackends, "These NEGs are in no backend service: %s. Add the NEG of every zone to yours.",
+		diag.List(xslices.Map(unused, func(group *resource.Object) string { return group.Location + "/" + group.Name })))
 	f.fatal = !slices.ContainsFunc(port.endpoints, func(e negEndpoint) bool { return !slices.Contains(unused, e.group) })
 	return f
 }

@@ -17,7 +17,7 @@ func (t *trace) checkProbes(g target) fault {
 	shouldPass := func(m member) bool { return !t.isLocal() || t.readyPods[m.nodeName()] > 0 }
 	nonePasses := len(g.withHealth(admin.Healthy)) == 0
 	// A node that is being removed fails on purpose, which is no fault while others take its traffic.
-	counts := func(m member) bool { return shouldPass(m) && (nonePasses || !isLeaving(m.node)) }
+	counts := func(m member) bool { return shouldPass(m) && (nonePasses || leavingSign(m.node) == "") }
 	stopped := xslices.Filter(g.members, func(m member) bool { return m.exists && !m.running && counts(m) })
 	failing := xslices.Filter(g.withHealth(admin.Unhealthy), counts)
 	switch {
@@ -54,12 +54,13 @@ func (t *trace) checkProbes(g target) fault {
 	return f
 }
 
-func isLeaving(node *v1.Node) bool {
+// leavingSign says why node is leaving, or is empty.
+func leavingSign(node *v1.Node) string {
 	if node == nil {
-		return false
+		return ""
 	}
 	sign, _ := eligible.Leaving(node, eligible.DefaultDrainTaints())
-	return sign != ""
+	return sign
 }
 
 func isReadyNode(node *v1.Node) bool {

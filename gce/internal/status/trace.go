@@ -199,7 +199,9 @@ func (t *trace) backend(r *frontend, probes []compute.Probe) admin.Backend {
 	health := healthAt(rule.IP, probes)
 	for _, vm := range t.members(backend) {
 		node := admin.Node{Name: vm.Name, Health: cmp.Or(health[vm], admin.Unknown), ReadyPods: t.podsOn(vm)}
-		r.members = append(r.members, member{t.vmInfo(vm), node.Health})
+		info := t.vmInfo(vm)
+		node.Leaving = leavingSign(info.node)
+		r.members = append(r.members, member{info, node.Health})
 		report.Nodes = append(report.Nodes, node)
 	}
 	return report
