@@ -327,6 +327,21 @@ func TestDeletionUnderAChangedIDIsRefused(t *testing.T) {
 	})
 }
 
+func TestChangedIDIsNotTakenForANewPublicAddress(t *testing.T) {
+	watch(t, publicOnlyIn("exposure=public"), func(w watched) {
+		w.SetNamespace("default", publicLabel)
+		w.serving()
+		w.Stop()
+		w.SetNamespace("default", nil)
+		w.SetClusterID("changed")
+		w.Start()
+		wantPhrases(w.T, w.AwaitReason("web", "ResourceConflict"), ct.ClusterID)
+
+		w.SetClusterID(ct.ClusterID)
+		w.startAndSettle()
+	})
+}
+
 func TestOneEmptyListChangesNothing(t *testing.T) {
 	t.Parallel()
 	kinds := []string{

@@ -91,7 +91,7 @@ func (d *differ) explainRetirement(f *Frontend, retired RetiredRule) (string, pl
 				spec.ShareBackendKey, rule.Target())
 		}
 	case RecreateRequested:
-		why = fmt.Sprintf("spec.ports changed and %s is recreate", spec.PortChangeKey)
+		why = fmt.Sprintf("spec.ports changed and %s or --default-port-change is recreate", spec.PortChangeKey)
 	case AddressUnshared:
 		why = "spec.ports changed and the address cannot have a second rule"
 	case TooManyRules:

@@ -62,7 +62,7 @@ func (s *Service) IsBuiltUnderUID(in plan.Input) bool {
 	return slices.ContainsFunc(findExisting(in, s).own, func(o *resource.Object) bool { return s.Name.Covers(o.Ref) })
 }
 
-// checkIDUnchanged refuses to call a load balancer deleted when it only looks so, because the cluster's ID has changed.
+// checkIDUnchanged returns an error if the load balancer only looks absent, because the cluster's ID has changed.
 func (e *existing) checkIDUnchanged() error {
 	for _, rule := range e.State.NamedAfter(resource.ForwardingRule, string(e.name)) {
 		if d := naming.DescriptionOf(rule); d.Service == e.key.String() && d.ByGCELB() && *d.Cluster != e.cluster.ID {

@@ -154,7 +154,8 @@ func (s *Service) planSpec(e *existing) plan.Plan {
 	r := newResolver(e, s)
 	m, refusal := r.resolve()
 	if refusal != nil {
-		return s.planUnchanged(e, refusal)
+		// Under a changed ID the Service seems to have no load balancer, so any other refusal would mislead.
+		return s.planUnchanged(e, cmp.Or(e.checkIDUnchanged(), refusal))
 	}
 	p := diff(e, e.withDrainingNodes(m), r.Findings)
 	// An update of nodes comes this far only to learn whether the Spec would be refused.
