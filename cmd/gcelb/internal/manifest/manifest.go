@@ -14,7 +14,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/util/validation"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/ptr"
 	strictjson "sigs.k8s.io/json"
 
@@ -45,12 +47,16 @@ func Read(r io.Reader) ([]Manifest, error) {
 	var all []Manifest
 	documents := utilyaml.NewYAMLOrJSONDecoder(strings.NewReader(text), len(text))
 	for n := 1; ; n++ {
-		var document json.RawMessage
-		err := documents.Decode(&document)
+		var object any // As with kubectl, 80.0 thereby becomes 80.
+		err := documents.Decode(&object)
 		if errors.Is(err, io.EOF) {
 			return all, nil
 		}
-		if err == nil && len(document) > 0 {
+		var document []byte
+		if err == nil {
+			document, err = json.Marshal(object)
+		}
+		if err == nil {
 			all, err = appendServices(all, document)
 		}
 		if err != nil {
@@ -81,15 +87,51 @@ func appendServices(all []Manifest, document []byte) ([]Manifest, error) {
 		if err = errors.Join(err, errors.Join(mistakes...)); err != nil {
 			return nil, err
 		}
-		if m.Name == "" {
-			return nil, errors.New("the Service has no metadata.name")
+		if err := validate(&m.Service); err != nil {
+			return nil, err
 		}
 		all = append(all, m)
 	case strings.EqualFold(object.Kind, "Service") && !strings.Contains(object.APIVersion, "/"):
 		// Only a kind of another API group, such as Knative's Service, may be passed over.
 		return nil, errors.New(`a Service needs exactly "apiVersion: v1" and "kind: Service"`)
+	case object.APIVersion == "v1" && !scheme.Scheme.Recognizes(v1.SchemeGroupVersion.WithKind(object.Kind)):
+		return nil, fmt.Errorf("v1 has no kind %.80q; check its spelling", object.Kind)
 	}
 	return all, nil
+}
+
+// validate refuses those mistakes that the API server would, and that a plan would otherwise hide.
+func validate(service *v1.Service) error {
+	if service.Name == "" {
+		return errors.New("the Service has no metadata.name")
+	}
+	if len(validation.IsDNS1123Label(service.Name)) > 0 {
+		return fmt.Errorf("metadata.name is %.80q; it must be at most 63 lower-case letters, digits and dashes", service.Name)
+	}
+	spec := service.Spec
+	errs := []error{
+		oneOf("spec.type", spec.Type,
+			v1.ServiceTypeLoadBalancer, v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeExternalName),
+		oneOf("spec.externalTrafficPolicy", spec.ExternalTrafficPolicy,
+			v1.ServiceExternalTrafficPolicyCluster, v1.ServiceExternalTrafficPolicyLocal),
+		oneOf("spec.sessionAffinity", spec.SessionAffinity, v1.ServiceAffinityNone, v1.ServiceAffinityClientIP),
+		oneOf("spec.ipFamilyPolicy", ptr.Deref(spec.IPFamilyPolicy, ""),
+			v1.IPFamilyPolicySingleStack, v1.IPFamilyPolicyPreferDualStack, v1.IPFamilyPolicyRequireDualStack),
+	}
+	for _, family := range spec.IPFamilies {
+		errs = append(errs, oneOf("an entry of spec.ipFamilies", family, v1.IPv4Protocol, v1.IPv6Protocol))
+	}
+	for _, port := range spec.Ports {
+		errs = append(errs, oneOf("a port's protocol", port.Protocol, v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP))
+	}
+	return errors.Join(errs...)
+}
+
+func oneOf[T ~string](field string, value T, allowed ...T) error {
+	if value == "" || slices.Contains(allowed, value) {
+		return nil
+	}
+	return fmt.Errorf("%s is %.80q; it must be one of %v", field, value, allowed)
 }
 
 // Create returns the Service that m would create. nth tells the new Services of one plan apart.

@@ -24,6 +24,7 @@ func TestReadTakesFilesAsPeopleSaveThem(t *testing.T) {
 		"JSON objects in a row":    `{"kind": "Pod"}` + "\n" + `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}`,
 		"JSON with escapes":        `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web", "annotations": {"a\/b": "\ud83d\ude00"}}}`,
 		"YAML in flow style":       "{apiVersion: v1, kind: Service, metadata: {name: web}}\n---\n{kind: Pod}\n",
+		"a whole number as 80.0":   `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80.0}]}}`,
 		"JSON list":                `{"kind": "List", "items": [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}]}`,
 	} {
 		if got, err := Read(strings.NewReader(text)); err != nil || len(got) != 1 || got[0].Name != "web" {
@@ -38,6 +39,11 @@ func TestReadNamesMistakes(t *testing.T) {
 		"apiVersion: v1\nkind: Service":                       "no metadata.name",
 		"apiVersion: v1\nkind: service":                       `exactly "apiVersion: v1" and "kind: Service"`,
 		"kind: Service":                                       `exactly "apiVersion: v1"`,
+		"apiVersion: v1\nkind: Service.\n---\n" + web:         `document 1: v1 has no kind "Service."`,
+		strings.Replace(web, "web", "my web", 1):              `metadata.name is "my web"`,
+		strings.Replace(web, "Balancer", "balancer", 1):       `spec.type is "Loadbalancer"`,
+		strings.Replace(web, "}", ", protocol: udp}", 1):      `protocol is "udp"`,
+		web + "  externalTrafficPolicy: local":                `"local"; it must be one of [Cluster Local]`,
 		"just words":                                          "not a Kubernetes object",
 		"kind: [":                                             "line 1",
 	} {

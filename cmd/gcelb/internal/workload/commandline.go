@@ -66,11 +66,18 @@ func (w Workload) InheritFlags(flags *pflag.FlagSet) error {
 	fs.AddFlagSet(flags)
 	var errs []error
 	err := fs.ParseAll(args, func(flag *pflag.Flag, value string) error {
-		errs = append(errs, inherit(w, flag, value))
+		if hasVariable(value) && !flag.Changed {
+			errs = append(errs, fmt.Errorf("%s has --%s=%.80s, which only its pod can expand; give that flag yourself", w, flag.Name, value))
+		} else {
+			errs = append(errs, inherit(w, flag, value))
+		}
 		return nil
 	})
 	return errors.Join(append(errs, err)...)
 }
+
+// hasVariable reports whether the kubelet or a shell fills in part of value.
+func hasVariable(value string) bool { return strings.Contains(value, "$") }
 
 func inherit(from fmt.Stringer, flag *pflag.Flag, value string) error {
 	if flag.Changed {

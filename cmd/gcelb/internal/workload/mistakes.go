@@ -43,7 +43,7 @@ func (w Workload) Mistakes() []Mistake {
 		}
 	}
 	_ = fs.ParseAll(w.args(), func(flag *pflag.Flag, value string) error { // Only a last flag that lacks its value fails.
-		if strings.Contains(value, "$") { // The kubelet or a shell fills it in.
+		if hasVariable(value) {
 			return nil
 		}
 		if err := trySet(flag, value); err != nil {

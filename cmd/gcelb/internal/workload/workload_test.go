@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -43,6 +44,18 @@ func TestWhoKeepsRoutes(t *testing.T) {
 		if got := (Workload{container: v1.Container{Args: strings.Fields(args)}}).KeepsRoutes(); got != want {
 			t.Errorf("with %q it keeps routes: %t", args, got)
 		}
+	}
+}
+
+func TestAVariableIsNotTakenForTheValueOfAFlag(t *testing.T) {
+	options, fs := flags.DefaultLoadBalancers(), pflag.NewFlagSet("", pflag.ContinueOnError)
+	options.AddFlags(fs)
+	w := Workload{container: v1.Container{Args: []string{"--load-balancer-class=$(CLASS)"}}}
+	if err := w.InheritFlags(fs); err == nil || options.Class != flags.DefaultLoadBalancers().Class {
+		t.Errorf("the class is %q, and the error is %v", options.Class, err)
+	}
+	if err := errors.Join(fs.Set("load-balancer-class", "example.com/lb"), w.InheritFlags(fs)); err != nil {
+		t.Errorf("although the user has given the flag: %v", err)
 	}
 }
 
