@@ -116,14 +116,14 @@ func TestFlagsReachTheController(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !defaults.loadBalancers.ServeUnclassed || defaults.controller.Workers != 200 || defaults.manager.Generic.ClientConnection.QPS != 200 {
-		t.Errorf("the defaults are %+v, %+v and %+v", defaults.loadBalancers, defaults.controller, defaults.manager.Generic.ClientConnection)
+	if !defaults.LoadBalancers.ServeUnclassed || defaults.Controller.Workers != 200 || defaults.manager.Generic.ClientConnection.QPS != 200 {
+		t.Errorf("the defaults are %+v, %+v and %+v", defaults.LoadBalancers, defaults.Controller, defaults.manager.Generic.ClientConnection)
 	}
 	set, err := parse(t, "--concurrent-service-syncs=10 --resync-period=5m --enable-l4-deny-firewall")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if set.controller.Workers != 10 || set.controller.ResyncPeriod.Minutes() != 5 || !set.loadBalancers.DenyFirewalls {
-		t.Errorf("the options are %+v and %+v", set.loadBalancers, set.controller)
+	if set.Controller.Workers != 10 || set.Controller.ResyncPeriod.Minutes() != 5 || !set.LoadBalancers.DenyFirewalls {
+		t.Errorf("the options are %+v and %+v", set.LoadBalancers, set.Controller)
 	}
 }
