@@ -24,7 +24,7 @@ PACKAGE = go run ./deploy/cmd/gcelb-package --release='$(VERSION)' --registry='$
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test test-plain test-race soak fuzz test-windows bench-hns bench bench-nodeproxy bench-drain lint clean
+.PHONY: help build demo test test-plain test-race soak fuzz test-windows bench-hns bench bench-nodeproxy bench-drain migration lint clean
 .PHONY: images chart dist clean-dist release-binaries manifests docs test-install test-kernels test-cluster
 .NOTPARALLEL:
 
@@ -75,6 +75,9 @@ test-kernels: ## Test the node proxy on Debian's kernels under qemu (KERNELS=6.1
 
 bench: build ## Measure the controller (half an hour; BENCHFLAGS='--peer PATH' adds another, '--suites REGEXP' runs fewer)
 	bin/gcelb-lab bench $(BENCHFLAGS)
+
+migration: build ## Take over from cloud-provider-gcp and hand back, under traffic (PEER=PATH is its cloud-controller-manager)
+	bin/gcelb-lab migration --peer='$(PEER)'
 
 bench-nodeproxy: ## Measure the node proxy beside kube-proxy, at up to 10,000 Services (needs root; BENCHFLAGS=-parts=REGEXP runs fewer)
 	go build -o bin/ ./cmd/gcelb-nodeproxy

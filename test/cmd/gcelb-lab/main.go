@@ -43,7 +43,7 @@ func run() int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newDemoCommand(), newShellCommand(), newSimCommand(), newBenchCommand())
+	root.AddCommand(newDemoCommand(), newShellCommand(), newSimCommand(), newBenchCommand(), newMigrationCommand())
 
 	err := root.ExecuteContext(ctx)
 	if status, ok := errors.AsType[exitError](err); ok {

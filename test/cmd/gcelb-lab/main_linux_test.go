@@ -54,7 +54,10 @@ func install() error {
 	if err != nil {
 		return err
 	}
-	paths := []string{filepath.Join(bin, "gcelb-lab"), filepath.Join(bin, "gcelb"), filepath.Join(bin, lab.Controller), filepath.Join(bin, lab.NodeProxy)}
+	var paths []string
+	for _, program := range []string{"gcelb-lab", commandName, lab.Controller, lab.CCM, lab.NodeProxy} {
+		paths = append(paths, filepath.Join(bin, program))
+	}
 	for _, program := range []kube.Program{kube.Etcd, kube.APIServer, kube.Kubectl} {
 		path, err := kube.Find(context.Background(), program, os.Stderr)
 		if err != nil {

@@ -22,8 +22,8 @@ const demoRequests = 30
 var demoPods = map[string]string{"web-1": "node-a", "web-2": "node-b"}
 
 // startNetwork gives the lab its machines, proxies and pods.
-func startNetwork(ctx context.Context, out *console, l *lab.Lab) (*network.Network, error) {
-	net, err := network.Start(ctx, l, network.Options{})
+func startNetwork(ctx context.Context, out *console, l *lab.Lab, options network.Options) (*network.Network, error) {
+	net, err := network.Start(ctx, l, options)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ type realPackets struct {
 }
 
 func startPackets(ctx context.Context, out *console, l *lab.Lab) (packets, error) {
-	net, err := startNetwork(ctx, out, l)
+	net, err := startNetwork(ctx, out, l, network.Options{})
 	if err != nil {
 		return nil, err
 	}

@@ -20,3 +20,7 @@ func runShell(context.Context, *console, *lab.Lab, []string) error {
 func runClusterShell(context.Context, *labOptions, []string) error {
 	return netns.ErrUnavailable
 }
+
+func runMigration(context.Context, *migrationOptions) error {
+	return netns.ErrUnavailable
+}

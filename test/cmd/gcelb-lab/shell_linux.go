@@ -45,7 +45,7 @@ exec nsenter --net="$GCELB_LAB/hosts/$host" "$@"`,
 }
 
 func runShell(ctx context.Context, out *console, l *lab.Lab, command []string) (err error) {
-	net, err := startNetwork(ctx, out, l)
+	net, err := startNetwork(ctx, out, l, network.Options{})
 	if err != nil {
 		return err
 	}

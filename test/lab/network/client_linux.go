@@ -55,8 +55,9 @@ type Host struct {
 	Addresses []netip.Addr // IPv4 first
 	Namespace *netns.Namespace
 
-	vpc   *vpc.Network
-	dials atomic.Uint32
+	vpc      *vpc.Network
+	patience time.Duration
+	dials    atomic.Uint32
 	// ports holds the source ports of open connections, one of which may outlast a whole round of the range.
 	ports sync.Map
 }
@@ -74,9 +75,10 @@ func (h *Host) Ask(ctx context.Context, target Target) (Reply, error) {
 // Conn is a connection that can carry many requests. It fails at the first
 // lost packet, so that retransmission hides no gap in service.
 type Conn struct {
-	conn    net.Conn
-	ctx     context.Context
-	release func()
+	conn     net.Conn
+	ctx      context.Context
+	patience time.Duration
+	release  func()
 }
 
 // Dial opens a connection, which lasts no longer than ctx.
@@ -118,7 +120,7 @@ func (h *Host) dialFrom(ctx context.Context, address netip.Addr, target Target) 
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	unwatch := h.vpc.Watch(source, cancel)
-	c := &Conn{ctx: ctx, release: sync.OnceFunc(func() {
+	c := &Conn{ctx: ctx, patience: h.patience, release: sync.OnceFunc(func() {
 		unwatch()
 		cancel(net.ErrClosed)
 		h.ports.Delete(port)
@@ -190,7 +192,7 @@ func (c *Conn) get(path string) (httpAnswer, error) {
 }
 
 func (c *Conn) exchangeUDP() ([]byte, error) {
-	if err := c.conn.SetDeadline(time.Now().Add(udpTimeout)); err != nil {
+	if err := c.conn.SetDeadline(time.Now().Add(max(udpTimeout, c.patience))); err != nil {
 		return nil, err
 	}
 	if _, err := io.WriteString(c.conn, "hello\n"); err != nil {

@@ -167,7 +167,7 @@ func (n *Network) attach(host vpc.Host, addresses []netip.Addr) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{Name: host.Name, Addresses: addresses, Namespace: ns, vpc: n.vpc}, nil
+	return &Host{Name: host.Name, Addresses: addresses, Namespace: ns, vpc: n.vpc, patience: n.options.Patience}, nil
 }
 
 // followCloud applies each change before its operation is reported done, unless the cloud has it lag.

@@ -17,7 +17,7 @@ const (
 	trafficSenders = 3
 )
 
-// Traffic is a steady stream of new connections, each with one request.
+// Traffic is a steady stream of requests.
 type Traffic struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -32,11 +32,16 @@ type Tally struct {
 	Failures []error
 }
 
-// StartTraffic sends requests until Stop, or until ctx is done.
+// StartTraffic sends requests, each over a new connection, until Stop, or until ctx is done.
 func (h *Host) StartTraffic(ctx context.Context, target Target) *Traffic {
+	return h.StartTrafficEvery(ctx, target, trafficInterval)
+}
+
+// StartTrafficEvery is StartTraffic at another pace.
+func (h *Host) StartTrafficEvery(ctx context.Context, target Target, interval time.Duration) *Traffic {
 	sending, stop := context.WithCancel(ctx)
 	t := &Traffic{stop: stop}
-	ticks := time.Tick(trafficInterval)
+	ticks := time.Tick(interval)
 	for range trafficSenders {
 		t.running.Go(func() {
 			for sending.Err() == nil {
@@ -47,6 +52,31 @@ func (h *Host) StartTraffic(ctx context.Context, target Target) *Traffic {
 		})
 	}
 	return t
+}
+
+// HoldConnections opens some connections, and sends a request over each at every interval until Stop,
+// or until ctx is done. A connection ends at its first failure, so the failures count the broken ones.
+func (h *Host) HoldConnections(ctx context.Context, target Target, count int, interval time.Duration) (*Traffic, error) {
+	sending, stop := context.WithCancel(ctx)
+	t := &Traffic{stop: stop}
+	for range count {
+		conn, err := h.Dial(ctx, target)
+		if err != nil {
+			t.Stop()
+			return nil, err
+		}
+		t.running.Go(func() {
+			defer conn.Close()
+			for range time.Tick(interval) {
+				last := sending.Err() != nil
+				_, err := conn.Ask()
+				if t.count(err); err != nil || last {
+					return
+				}
+			}
+		})
+	}
+	return t, nil
 }
 
 func (t *Traffic) count(err error) {
