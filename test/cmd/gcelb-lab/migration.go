@@ -14,8 +14,6 @@ import (
 	"github.com/gcelb/gcelb/test/netns"
 )
 
-const commandName = "gcelb"
-
 type migrationOptions struct {
 	cloud     *gcesim.Config
 	peer      string

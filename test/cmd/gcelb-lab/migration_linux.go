@@ -23,6 +23,7 @@ import (
 )
 
 const (
+	commandName = "gcelb"
 	// ccmName is that of the lease that both programs use, and of the peer's Deployment.
 	ccmName      = "cloud-controller-manager"
 	namedAddress = "named"
