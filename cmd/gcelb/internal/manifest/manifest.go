@@ -80,17 +80,14 @@ func appendServices(all []Manifest, document []byte) ([]Manifest, error) {
 				return nil, err
 			}
 		}
+	case object.Kind == "ServiceList" && object.APIVersion == "v1": // Its items need not state their kind.
+		for _, item := range object.Items {
+			if all, err = appendService(all, item); err != nil {
+				return nil, err
+			}
+		}
 	case object.Kind == "Service" && object.APIVersion == "v1":
-		// A misspelt field, such as that of the source ranges, must not be planned as absent.
-		m := Manifest{stated: document}
-		mistakes, err := strictjson.UnmarshalStrict(document, &m.Service)
-		if err = errors.Join(err, errors.Join(mistakes...)); err != nil {
-			return nil, err
-		}
-		if err := validate(&m.Service); err != nil {
-			return nil, err
-		}
-		all = append(all, m)
+		return appendService(all, document)
 	case strings.EqualFold(object.Kind, "Service") && !strings.Contains(object.APIVersion, "/"):
 		// Only a kind of another API group, such as Knative's Service, may be passed over.
 		return nil, errors.New(`a Service needs exactly "apiVersion: v1" and "kind: Service"`)
@@ -98,6 +95,19 @@ func appendServices(all []Manifest, document []byte) ([]Manifest, error) {
 		return nil, fmt.Errorf("v1 has no kind %.80q; check its spelling", object.Kind)
 	}
 	return all, nil
+}
+
+func appendService(all []Manifest, document []byte) ([]Manifest, error) {
+	// A misspelt field, such as that of the source ranges, must not be planned as absent.
+	m := Manifest{stated: document}
+	mistakes, err := strictjson.UnmarshalStrict(document, &m.Service)
+	if err = errors.Join(err, errors.Join(mistakes...)); err != nil {
+		return nil, err
+	}
+	if err := validate(&m.Service); err != nil {
+		return nil, err
+	}
+	return append(all, m), nil
 }
 
 // validate refuses those mistakes that the API server would, and that a plan would otherwise hide.

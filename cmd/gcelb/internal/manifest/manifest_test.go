@@ -25,6 +25,7 @@ func TestReadTakesFilesAsPeopleSaveThem(t *testing.T) {
 		"JSON with escapes":        `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web", "annotations": {"a\/b": "\ud83d\ude00"}}}`,
 		"YAML in flow style":       "{apiVersion: v1, kind: Service, metadata: {name: web}}\n---\n{kind: Pod}\n",
 		"a whole number as 80.0":   `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80.0}]}}`,
+		"the API server's list":    `{"apiVersion": "v1", "kind": "ServiceList", "items": [{"metadata": {"name": "web"}}]}`,
 		"JSON list":                `{"kind": "List", "items": [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}]}`,
 	} {
 		if got, err := Read(strings.NewReader(text)); err != nil || len(got) != 1 || got[0].Name != "web" {
