@@ -56,10 +56,11 @@ test-cluster: ## Install, use, upgrade and uninstall the images and the chart un
 soak: ## Run the whole fault sweep, and 5,000 random histories of each kind from a fresh seed (three quarters of an hour)
 	go test -count=1 -vet=off -timeout=3h ./test/proof -sweep.every=1 -rapid.checks=5000 -rapid.seed=0 $(SOAKFLAGS)
 
+# Go would spend up to a minute on shrinking each new input, and a slow target would try no other.
 fuzz: ## Fuzz each of our parsers, for FUZZTIME
 	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ target; do \
 		echo "Fuzzing $$target in $${file%/*}"; \
-		go test -vet=off -run='^$$' -fuzz="^$$target$$" -fuzztime=$(FUZZTIME) $${file%/*} || exit; \
+		go test -vet=off -run='^$$' -fuzz="^$$target$$" -fuzztime=$(FUZZTIME) -fuzzminimizetime=1s $${file%/*} || exit; \
 	done
 
 # The churn test has no Windows code to run, and is slow under Wine.
