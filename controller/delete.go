@@ -56,6 +56,16 @@ func (s *serviceSync) delete(ctx context.Context) (finished bool, err error) {
 	})
 }
 
+// deleteRemains is for a Service that was not ours when it went. What we once built for it must not stay open.
+func (s *serviceSync) deleteRemains(ctx context.Context) (finished bool, err error) {
+	if !s.history.deleting {
+		if remains, err := s.cloud.HasResources(ctx, s.service); err != nil || !remains {
+			return err == nil, err
+		}
+	}
+	return s.delete(ctx)
+}
+
 func (s *serviceSync) beforeDeletion(ctx context.Context, _ bool) error {
 	s.raise(diag.Infof("DeletingLoadBalancer", "Deleting load balancer"))
 	if meta.IsStatusConditionTrue(s.service.Status.Conditions, reconcile.ReadyCondition) {

@@ -21,7 +21,7 @@ func (c *Controller) serviceChanged(before, after *v1.Service) {
 	// A watch that missed a deletion shows it as an update to another UID.
 	if before != nil && (after == nil || after.UID != before.UID) {
 		// Whatever its annotations and finalizers said, nothing that we built for a Service stays open after it.
-		c.tracked.observe(before, c.cloud.HasResources(before))
+		c.tracked.observe(before, c.cloud.MayHaveResources(before))
 		if c.tracked.markGone(before) {
 			c.queue.addUrgent(before.UID)
 		}
@@ -124,8 +124,8 @@ func (s *serviceSync) run(ctx context.Context) (finished bool, err error) {
 	switch action := class.Action; {
 	case action == reconcile.Delete, action == reconcile.Ensure && s.gone, class.DeleteIfBuilt && s.history.built:
 		return s.delete(ctx)
-	case s.gone && (s.history.deleting || s.cloud.HasResources(s.service)):
-		return s.delete(ctx)
+	case s.gone:
+		return s.deleteRemains(ctx)
 	case action == reconcile.Ensure:
 		return false, s.ensure(ctx)
 	case action == reconcile.Release:
@@ -133,7 +133,7 @@ func (s *serviceSync) run(ctx context.Context) (finished bool, err error) {
 		return true, s.patch(ctx, disown)
 	case action == reconcile.Decline:
 		s.raiseNew(leftToIngressGCE)
-		return s.gone, nil
+		return false, nil
 	}
 	return true, nil
 }

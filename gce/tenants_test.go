@@ -157,6 +157,29 @@ func TestNothingStaysOpenAfterItsService(t *testing.T) {
 	}
 }
 
+func TestNothingStaysOpenAfterAServiceThatGoesBeforeTheFirstListing(t *testing.T) {
+	handedBack := ct.Annotation("gcelb.io/handed-back", "x")
+	for name, edits := range map[string][]ct.Edit{
+		"released by this controller":     {handedBack},
+		"released already":                {handedBack, dropFinalizers},
+		"released, and now of other type": {handedBack, dropFinalizers, func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeNodePort }},
+	} {
+		watchCase(t, name, noResync, func(w watched) {
+			w.serving()
+			w.Stop()
+			w.Edit("web", edits...)
+			w.Sabotage(proof.OnEvery("forwardingRules.list", gcesim.Fault{Refuse: gcesim.Unavailable()}))
+			w.Start()
+			w.AwaitQuiet()
+			w.Delete("web")
+			w.AwaitQuiet()
+			w.Sabotage(nil)
+			w.Settle()
+			w.wantResources()
+		})
+	}
+}
+
 func TestDroppedFinalizerIsPutBackAtOnce(t *testing.T) {
 	watch(t, noResync, func(w watched) {
 		w.serving()

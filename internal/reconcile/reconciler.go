@@ -28,7 +28,8 @@ type Reconciler interface {
 	Refresh(context.Context) error
 	RetryZones(context.Context) (recovered bool, err error)
 	ClaimHeldPorts([]*v1.Service)
-	HasResources(*v1.Service) bool
+	MayHaveResources(*v1.Service) bool
+	HasResources(context.Context, *v1.Service) (bool, error)
 
 	Reconcile(context.Context, Request) Result
 	ReconcileMembers(context.Context) Result

@@ -185,11 +185,29 @@ func (r *Reconciler) heldPorts(service *v1.Service) plan.Planner {
 	return r.Cluster.ForService(service, r.defaults).HeldPorts()
 }
 
-// HasResources reports whether the cache has anything but an address that gcelb made for service.
-func (r *Reconciler) HasResources(service *v1.Service) (has bool) {
-	if e := r.engine.Load(); e != nil {
-		e.Locked(func(v cache.View) { has = r.Cluster.ForRemoval(service, r.defaults).HasResources(v.Input()) })
+// MayHaveResources is HasResources without a request. Until the cloud has been listed, it goes by the Service alone.
+func (r *Reconciler) MayHaveResources(service *v1.Service) bool {
+	if e := r.engine.Load(); e != nil && e.IsFilled() {
+		return r.cacheHasResources(e, service)
 	}
+	return service.Spec.Type == v1.ServiceTypeLoadBalancer || r.Classify(service).Exclusion == reconcile.HandedBack
+}
+
+// HasResources reports whether anything is left that gcelb made or adopted for service. It lists the cloud only
+// if the cache has no valid listing.
+func (r *Reconciler) HasResources(ctx context.Context, service *v1.Service) (bool, error) {
+	e, err := r.started(ctx)
+	if err != nil {
+		return false, err
+	}
+	if err := e.Fill(ctx, cache.Removal); err != nil {
+		return false, err
+	}
+	return r.cacheHasResources(e, service), nil
+}
+
+func (r *Reconciler) cacheHasResources(e *apply.Engine, service *v1.Service) (has bool) {
+	e.Locked(func(v cache.View) { has = r.Cluster.ForRemoval(service, r.defaults).HasResources(v.Input()) })
 	return has
 }
 
