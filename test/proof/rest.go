@@ -54,7 +54,8 @@ func (c *checker) unmet() []Violation {
 }
 
 func isOurFinalizer(name string) bool {
-	return strings.HasPrefix(name, "gcelb.io/") || strings.HasPrefix(name, "gke.networking.io/") || name == "service.kubernetes.io/load-balancer-cleanup"
+	return strings.HasPrefix(name, "gcelb.io/") || strings.HasPrefix(name, "gke.networking.io/") ||
+		name == "service.kubernetes.io/load-balancer-cleanup"
 }
 
 func (a *audit) addf(promise Promise, format string, args ...any) {

@@ -22,7 +22,8 @@ import (
 )
 
 // ErrNoSource is for a caller whose address the external load balancers would not know.
-var ErrNoSource = errors.New("this machine has no public IPv4 address of its own, and gcelb does not ask an outside service for the one that it is seen by")
+var ErrNoSource = errors.New("this machine has no public IPv4 address of its own, " +
+	"and gcelb does not ask an outside service for the one that it is seen by")
 
 // Options are what the operator has chosen, and what is known of the installation.
 type Options struct {
