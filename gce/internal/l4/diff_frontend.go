@@ -97,16 +97,16 @@ func (d *differ) explainRetirement(f *Frontend, retired RetiredRule) (string, pl
 	case TooManyRules:
 		why = fmt.Sprintf("spec.ports changed and would need more than %d rules", maxRulesPerProtocol)
 	case PortsNeeded:
-		why = fmt.Sprintf("Service %s, on the same address, needs ports %s, which are not in spec.ports",
-			diag.List(retired.NeededBy), retired.Needed)
+		why = fmt.Sprintf("Service %s, on the same address, needs %s, which spec.ports does not list",
+			diag.List(retired.NeededBy), retired.Needed.InWords(rule.Protocol()))
 	case FirewallNotOurs:
 		why = "spec.ports changed and we cannot close the removed ports at the firewall"
 	case ChangeRefused:
 		why = fmt.Sprintf("Compute Engine refused to make the change in place (%s)", retired.Refusal)
 		subject += rule.Target().Name // A change of affinity replaces the rule twice.
 	}
-	return why, gap(subject, "%s ports %s of address %s are down while their forwarding rule is replaced, because %s.",
-		rule.Protocol(), rule.Ports().Intersect(f.Ports[rule.Protocol()]), f.IP, why)
+	return why, gap(subject, "Address %s is down on %s while a forwarding rule is replaced, because %s.",
+		f.IP, rule.Ports().Intersect(f.Ports[rule.Protocol()]).InWords(rule.Protocol()), why)
 }
 
 func addressChanging(old netip.Addr, why Mismatch) plan.Notice {

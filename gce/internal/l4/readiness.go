@@ -94,7 +94,7 @@ func statusOf(e *existing, m *Model, steps plan.Steps) Status {
 		for _, wait := range f.Waiting {
 			status.WaitingFor = append(status.WaitingFor, wait.Service)
 			status.Waiting = errors.Join(status.Waiting, diag.Errorf(diag.ResourceConflict,
-				"waiting for Service %.200q to give up %s ports %s of address %s", wait.Service, wait.Protocol, wait.Ports, f.IP))
+				"waiting for Service %.200q to give up %s of address %s", wait.Service, wait.Ports.InWords(wait.Protocol), f.IP))
 		}
 	}
 	return status

@@ -123,7 +123,7 @@ func (r *resolver) fitAmongOthers(forms portForms, f *Frontend, s *ruleSet) erro
 		if len(clash) == 0 {
 			continue
 		}
-		what := fmt.Sprintf("%s ports %s of address %s", s.protocol, clash, f.IP)
+		what := fmt.Sprintf("%s of address %s", clash.InWords(s.protocol), f.IP)
 		further, err := r.checkGivesWay(n, clash, avoid.Minus(n.has).Union(s.wanted), what)
 		if err != nil {
 			return err
@@ -210,14 +210,14 @@ func (r *resolver) reportUnwantedPorts(f *Frontend, s *ruleSet) {
 	leftover := s.leftover()
 	if len(leftover) > 0 {
 		r.Report(diag.Warningf(diag.LeftoverPorts,
-			"%s ports %s of %s are closed by the firewall but still forwarded, so a broader firewall rule would admit them.",
-			s.protocol, leftover, f.IP,
+			"Address %s still forwards %s, which only the firewall closes, so a broader firewall rule would admit clients.",
+			f.IP, leftover.InWords(s.protocol),
 		).WithFix("To stop that, at the cost of a short outage, set %s to recreate.", spec.PortChangeKey))
 	}
 	if implied := s.forwarded().Minus(s.wanted).Minus(leftover); len(implied) > 0 {
 		r.Report(diag.Diagnostic{Severity: diag.Note, Message: fmt.Sprintf(
-			"%s ports %s of %s are forwarded along with those of the Service, so a broader firewall rule would admit them.",
-			s.protocol, implied, f.IP)})
+			"Address %s forwards %s along with the Service's ports, so a broader firewall rule would admit clients.",
+			f.IP, implied.InWords(s.protocol))})
 	}
 }
 

@@ -146,7 +146,7 @@ func (r *resolver) checkPortsAreGivenUp(f *Frontend) error {
 		}
 		for _, record := range r.unclaimedPortRecords(f.IP) {
 			if clash := firewall.Allowed(record.Firewall)[protocol].Intersect(added); len(clash) > 0 {
-				return diag.Errorf(diag.ResourceConflict, "%s ports %s of address %s are taken by %s", protocol, clash, f.IP, naming.WithOwner(record)).
+				return diag.Errorf(diag.ResourceConflict, "%s holds %s of address %s", naming.WithOwner(record), clash.InWords(protocol), f.IP).
 					WithFix("use other ports or another address, or delete that rule if its Service is gone")
 			}
 		}
@@ -213,7 +213,7 @@ func (r *resolver) neighborsOn(ip netip.Addr, protocol ports.Protocol) []*neighb
 // checkGivesWay says why n will not give up ports that it has, if it will not. taken are all the ports that it
 // would have to fit between. It also returns how many further forwarding rules n will need.
 func (r *resolver) checkGivesWay(n *neighbor, clash, taken ports.Set, what string) (furtherRules int, err error) {
-	conflict := diag.Errorf(diag.ResourceConflict, "%s are taken by %s", what, n)
+	conflict := diag.Errorf(diag.ResourceConflict, "%s holds %s", n, what)
 	switch {
 	case n.wants.Overlaps(clash):
 		return 0, conflict.WithFix("use other ports or another address")

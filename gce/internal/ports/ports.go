@@ -153,6 +153,14 @@ func (s Set) Strings() []string {
 
 func (s Set) String() string { return strings.Join(s.Strings(), ",") }
 
+// InWords returns the set for a message, as "TCP port 80" or "TCP ports 80,443".
+func (s Set) InWords(protocol Protocol) string {
+	if s.Count() == 1 {
+		return fmt.Sprintf("%s port %s", protocol, s)
+	}
+	return fmt.Sprintf("%s ports %s", protocol, s)
+}
+
 // MarshalText writes the set as String does.
 func (s Set) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
