@@ -171,7 +171,7 @@ func (s *serviceSync) setState(reason state) {
 // describe returns the reason and the message of the condition.
 func describe(result reconcile.Result) (state, string) {
 	reason := ready
-	sentences := []string{"The load balancer is ready."}
+	sentences := []string{reconcile.ReadyMessage}
 	switch {
 	case result.Paused && len(result.Changes) > 0:
 		reason = paused

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -193,6 +194,9 @@ func (a *app) printReadiness(results list[readiness]) {
 	for _, r := range results.Items {
 		if r.Ready {
 			a.out.Line(ui.Plain.Sprintf("%s is ", r.Service), ui.Green.Of("ready"), ui.Plain.Of(" at "+diag.List(r.Addresses)))
+			if warnings := strings.TrimSpace(strings.TrimPrefix(r.Message, reconcile.ReadyMessage)); warnings != "" {
+				a.warnf("%s: %s", r.Service, warnings)
+			}
 		} else {
 			a.out.Line(ui.Plain.Sprintf("%s is ", r.Service), ui.Red.Of("not ready"), ui.Plain.Of(": "+r.Message))
 		}

@@ -21,6 +21,9 @@ const (
 	ObservedCondition = "LoadBalancerObserved"
 )
 
+// ReadyMessage starts the message of a ReadyCondition that is true. Any warnings follow it.
+const ReadyMessage = "The load balancer is ready."
+
 // Digest identifies what a Service asks of its load balancer. It is the reason of ObservedCondition.
 type Digest string
 
