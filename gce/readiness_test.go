@@ -89,10 +89,58 @@ func TestAddressIsPublishedAgainIfTheTypeChangesForAMoment(t *testing.T) {
 	watch(t, proof.Options{}, func(w watched) {
 		w.serving()
 		release := w.Hold("firewalls.patch", w.editing(ct.Sources("198.51.100.0/24")))
-		for _, kind := range []v1.ServiceType{v1.ServiceTypeClusterIP, v1.ServiceTypeLoadBalancer} {
-			w.Edit("web", func(s *v1.Service) { s.Spec.Type = kind })
-		}
+		w.clearAddress()
 		w.wantReasons(release, "Ready") // The checker wants an address with that.
+	})
+}
+
+// clearAddress changes the type of "web" for a moment, so that the API server clears its address.
+func (w watched) clearAddress() {
+	for _, kind := range []v1.ServiceType{v1.ServiceTypeClusterIP, v1.ServiceTypeLoadBalancer} {
+		w.Edit("web", func(s *v1.Service) { s.Spec.Type = kind })
+	}
+}
+
+func TestEditThatIsReadyBeforeItsNodesHasItsAddress(t *testing.T) {
+	watch(t, proof.Options{}, func(w watched) {
+		w.serving()
+		ip := w.ip("web")
+		w.Stop()
+		w.AddNode("a3")
+		w.Edit("web", ct.Sources("198.51.100.0/24"))
+		w.Sabotage(proof.OnEvery("targetPools.addInstance", gcesim.Fault{HoldOperation: proof.After(time.Minute)}))
+		w.Start()
+		w.AwaitReason("web", "Updating")
+		w.clearAddress()
+		w.AwaitReason("web", "Ready")
+		w.wantIP("web", ip)
+		w.Settle()
+	})
+}
+
+func TestAddressIsPublishedThoughCleanupCannotReadTheCloud(t *testing.T) {
+	watch(t, proof.Options{}, func(w watched) {
+		w.Create("old", ct.Internal)
+		w.Start()
+		w.Settle()
+		finish := w.Hold("firewalls.insert", func() { w.Create("web") })
+		// The deletion leaves instance groups, which the next plan of any Service wants to delete.
+		w.Sabotage(proof.OnEvery("instanceGroups.delete", gcesim.Fault{Refuse: gcesim.Unavailable()}))
+		w.Delete("old")
+		w.AwaitReason("old", "CloudError")
+		w.Sabotage(func(call gcesim.Call) gcesim.Fault {
+			if call.Method == "instanceGroups.delete" || call.Method == "targetPools.list" {
+				return gcesim.Fault{Refuse: gcesim.Unavailable()}
+			}
+			return gcesim.Fault{}
+		})
+		finish()
+		message := w.AwaitReason("web", "Ready")
+		if status := w.Service("web").Status.LoadBalancer; len(status.Ingress) != 1 || !strings.Contains(message, "Cleanup failed") {
+			w.Errorf("got addresses %v and message %q, want one address and the failed cleanup", status.Ingress, message)
+		}
+		w.Sabotage(nil)
+		w.Settle()
 	})
 }
 

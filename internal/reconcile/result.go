@@ -52,7 +52,7 @@ type Result struct {
 	// Diagnostics are all else that the Service's owner is told. Each is repeated until its cause is gone.
 	Diagnostics []diag.Diagnostic
 
-	// Status is what the Service's status should be, or nil if it should stay as it is.
+	// Status is what the Service's status should be, or nil if it should stay as it is. It is set if Ready is.
 	Status *v1.LoadBalancerStatus
 	// Annotations are all the output annotations that it should have, or nil if they should stay as they are.
 	Annotations map[string]string

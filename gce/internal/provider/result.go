@@ -44,6 +44,10 @@ func resultOf(applied apply.Result, status l4.Status) reconcile.Result {
 		Elsewhere:    status.Elsewhere,
 		Diagnostics:  slices.Clone(p.Diagnostics),
 	}
+	// The addresses go with Ready even if the run has not ended, or was cut short: cleanup and nodes do not change them.
+	if result.Ready {
+		result.Status = reconcile.StatusOf(status.Addresses)
+	}
 	for _, step := range applied.Done {
 		result.Changes = append(result.Changes, fmt.Sprintf("%s (%s)", step.Write, step.Reason))
 	}

@@ -155,9 +155,6 @@ func (r *Reconciler) previewOnly(ctx context.Context, e *apply.Engine, planner *
 	}
 	result := resultOf(apply.Result{Plan: p, Done: p.Steps}, planner.Status)
 	result.Paused, result.NoBackends = true, result.Ready && r.lacksBackends(e, planner)
-	if result.Ready && !planner.Delete { // The nodes forward only what the status lists, and it may have been cleared.
-		result.Status = reconcile.StatusOf(planner.Status.Addresses)
-	}
 	return result
 }
 
