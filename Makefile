@@ -14,6 +14,7 @@ TESTFLAGS ?=
 FUZZTIME ?= 1m
 KERNELS ?= 6.1 6.12 6.1-without-fib
 GO_TEST = go test -count=1 -vet=off -timeout=20m $(TESTFLAGS)
+SOAK = go test -count=1 -vet=off -timeout=3h ./test/proof -sweep.every=1 -rapid.checks=5000 -rapid.seed=0 $(SOAKFLAGS)
 
 # What images and archives are made of. Set REGISTRY to push the images and the chart there.
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
@@ -53,8 +54,10 @@ test-cluster: ## Install, use, upgrade and uninstall the images and the chart un
 	@echo "Testing the images and the chart under real kubelets"
 	@$(GO_TEST) -parallel=2 ./test/cluster/...
 
+# The random histories go first, because they are the likeliest to find something new.
 soak: ## Run the whole fault sweep, and 5,000 random histories of each kind from a fresh seed (three quarters of an hour)
-	go test -count=1 -vet=off -timeout=3h ./test/proof -sweep.every=1 -rapid.checks=5000 -rapid.seed=0 $(SOAKFLAGS)
+	$(SOAK) -run='^TestRandom'
+	$(SOAK) -skip='^TestRandom'
 
 # Go would spend up to a minute on shrinking each new input, and a slow target would try no other.
 fuzz: ## Fuzz each of our parsers, for FUZZTIME
