@@ -1,0 +1,115 @@
+installation: {}
+services:
+- metadata:
+    creationTimestamp: "2000-01-01T00:00:00Z"
+    finalizers: ["gcelb.io/load-balancer","service.kubernetes.io/load-balancer-cleanup"]
+    name: "web"
+    namespace: "default"
+    uid: "f044a0d7-b140-54c0-955e-01ced848b272"
+  spec:
+    externalTrafficPolicy: "Cluster"
+    ipFamilies: ["IPv4"]
+    loadBalancerIP: "203.0.113.200"
+    ports: [{"protocol":"TCP","port":80}]
+    sessionAffinity: "None"
+    type: "LoadBalancer"
+  status:
+    conditions: [{"type":"LoadBalancerReady","status":"True","lastTransitionTime":"2000-01-01T00:00:03Z","reason":"Ready","message":"The load balancer is ready."},{"type":"LoadBalancerObserved","status":"True","lastTransitionTime":"2000-01-01T00:00:00Z","reason":"Digest_f1d5eb9761c41078","message":"LoadBalancerReady is about the spec and annotations that have this digest. gcelb wait compares it."}]
+    loadBalancer: {"ingress":[{"ip":"203.0.113.200","ipMode":"VIP"}]}
+- metadata:
+    creationTimestamp: "2000-01-01T00:00:30Z"
+    finalizers: ["gcelb.io/load-balancer","service.kubernetes.io/load-balancer-cleanup"]
+    name: "other"
+    namespace: "default"
+    uid: "edcd342a-7732-5e3a-9cf4-7c9b58d48114"
+  spec:
+    externalTrafficPolicy: "Cluster"
+    ipFamilies: ["IPv4"]
+    loadBalancerIP: "203.0.113.200"
+    ports: [{"protocol":"TCP","port":443}]
+    sessionAffinity: "None"
+    type: "LoadBalancer"
+  status:
+    conditions: [{"type":"LoadBalancerReady","status":"True","lastTransitionTime":"2000-01-01T00:00:32Z","reason":"Ready","message":"The load balancer is ready."},{"type":"LoadBalancerObserved","status":"True","lastTransitionTime":"2000-01-01T00:00:30Z","reason":"Digest_86c555f6f912ac9a","message":"LoadBalancerReady is about the spec and annotations that have this digest. gcelb wait compares it."}]
+    loadBalancer: {"ingress":[{"ip":"203.0.113.200","ipMode":"VIP"}]}
+resources:
+  firewalls:
+  - allowed: [{"IPProtocol":"tcp","ports":["10256"]}]
+    description: '{"kubernetes.io/cluster-id":"0123456789abcdef","gcelb.io/cluster-id":"0123456789abcdef"}'
+    destinationRanges: ["203.0.113.200"]
+    direction: "INGRESS"
+    logConfig: {}
+    name: "k8s-0123456789abcdef-node-http-hc"
+    network: "~/global/networks/demo-network"
+    priority: 1000
+    selfLink: "~/global/firewalls/k8s-0123456789abcdef-node-http-hc"
+    sourceRanges: ["35.191.0.0/16","130.211.0.0/22","209.85.152.0/22","209.85.204.0/22"]
+    targetTags: ["demo-node"]
+  - allowed: [{"IPProtocol":"tcp","ports":["443"]}]
+    description: '{"kubernetes.io/service-name":"default/other","kubernetes.io/service-ip":"203.0.113.200","gcelb.io/cluster-id":"0123456789abcdef"}'
+    destinationRanges: ["203.0.113.200"]
+    direction: "INGRESS"
+    logConfig: {}
+    name: "k8s-fw-aedcd342a77325e3a9cf47c9b58d4811"
+    network: "~/global/networks/demo-network"
+    priority: 1000
+    selfLink: "~/global/firewalls/k8s-fw-aedcd342a77325e3a9cf47c9b58d4811"
+    sourceRanges: ["0.0.0.0/0"]
+    targetTags: ["demo-node"]
+  - allowed: [{"IPProtocol":"tcp","ports":["80"]}]
+    description: '{"kubernetes.io/service-name":"default/web","kubernetes.io/service-ip":"203.0.113.200","gcelb.io/cluster-id":"0123456789abcdef"}'
+    destinationRanges: ["203.0.113.200"]
+    direction: "INGRESS"
+    logConfig: {}
+    name: "k8s-fw-af044a0d7b14054c0955e01ced848b27"
+    network: "~/global/networks/demo-network"
+    priority: 1000
+    selfLink: "~/global/firewalls/k8s-fw-af044a0d7b14054c0955e01ced848b27"
+    sourceRanges: ["0.0.0.0/0"]
+    targetTags: ["demo-node"]
+  forwardingRules:
+  - IPAddress: "203.0.113.200"
+    IPProtocol: "TCP"
+    description: '{"kubernetes.io/service-name":"default/other","gcelb.io/cluster-id":"0123456789abcdef"}'
+    loadBalancingScheme: "EXTERNAL"
+    name: "aedcd342a77325e3a9cf47c9b58d4811"
+    networkTier: "PREMIUM"
+    portRange: "443-443"
+    region: "~/regions/us-central1"
+    selfLink: "~/regions/us-central1/forwardingRules/aedcd342a77325e3a9cf47c9b58d4811"
+    target: "~/regions/us-central1/targetPools/aedcd342a77325e3a9cf47c9b58d4811"
+  - IPAddress: "203.0.113.200"
+    IPProtocol: "TCP"
+    description: '{"kubernetes.io/service-name":"default/web","gcelb.io/cluster-id":"0123456789abcdef"}'
+    loadBalancingScheme: "EXTERNAL"
+    name: "af044a0d7b14054c0955e01ced848b27"
+    networkTier: "PREMIUM"
+    portRange: "80-80"
+    region: "~/regions/us-central1"
+    selfLink: "~/regions/us-central1/forwardingRules/af044a0d7b14054c0955e01ced848b27"
+    target: "~/regions/us-central1/targetPools/af044a0d7b14054c0955e01ced848b27"
+  httpHealthChecks:
+  - checkIntervalSec: 8
+    description: '{"kubernetes.io/service-name":"k8s-0123456789abcdef-node","gcelb.io/cluster-id":"0123456789abcdef"}'
+    healthyThreshold: 1
+    name: "k8s-0123456789abcdef-node"
+    port: 10256
+    requestPath: "/healthz"
+    selfLink: "~/global/httpHealthChecks/k8s-0123456789abcdef-node"
+    timeoutSec: 1
+    unhealthyThreshold: 3
+  targetPools:
+  - description: '{"kubernetes.io/service-name":"default/other","gcelb.io/cluster-id":"0123456789abcdef"}'
+    healthChecks: ["~/global/httpHealthChecks/k8s-0123456789abcdef-node"]
+    instances: ["~/zones/us-central1-a/instances/demo-node-a1","~/zones/us-central1-a/instances/demo-node-a2","~/zones/us-central1-b/instances/demo-node-b1","~/zones/us-central1-b/instances/demo-node-b2","~/zones/us-central1-c/instances/demo-node-c1","~/zones/us-central1-c/instances/demo-node-c2"]
+    name: "aedcd342a77325e3a9cf47c9b58d4811"
+    region: "~/regions/us-central1"
+    selfLink: "~/regions/us-central1/targetPools/aedcd342a77325e3a9cf47c9b58d4811"
+    sessionAffinity: "NONE"
+  - description: '{"kubernetes.io/service-name":"default/web","gcelb.io/cluster-id":"0123456789abcdef"}'
+    healthChecks: ["~/global/httpHealthChecks/k8s-0123456789abcdef-node"]
+    instances: ["~/zones/us-central1-a/instances/demo-node-a1","~/zones/us-central1-a/instances/demo-node-a2","~/zones/us-central1-b/instances/demo-node-b1","~/zones/us-central1-b/instances/demo-node-b2","~/zones/us-central1-c/instances/demo-node-c1","~/zones/us-central1-c/instances/demo-node-c2"]
+    name: "af044a0d7b14054c0955e01ced848b27"
+    region: "~/regions/us-central1"
+    selfLink: "~/regions/us-central1/targetPools/af044a0d7b14054c0955e01ced848b27"
+    sessionAffinity: "NONE"
