@@ -29,7 +29,9 @@ func (c *testCluster) uninstall() {
 		c.helm("upgrade", cluster.ReleaseName, kit.Checkout().Chart, namespace, "--reuse-values", "--set=nodeProxy.cleanUp=true")
 		c.kubectl("rollout", "status", "daemonset", namespace, "--selector="+gcelbPods, timeout)
 	}
-	c.helm("uninstall", cluster.ReleaseName, namespace, "--cascade=foreground", "--wait", timeout)
+	c.helm("uninstall", cluster.ReleaseName, namespace)
+	// A controller that still runs would make routes again. Helm 4's own --wait can give up before its watches have started.
+	c.kubectl("wait", "pods", "--for=delete", namespace, "--selector="+gcelbPods, timeout)
 	c.kubectl("delete", "lease", "gcelb-controller", namespace, "--ignore-not-found")
 
 	// No successor takes these over.
